@@ -1,0 +1,1 @@
+//! Carries out one node's assignments.

@@ -1,0 +1,1 @@
+//! Turns Compose files into a resolved spec, with diagnostics.

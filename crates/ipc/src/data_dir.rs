@@ -1,0 +1,110 @@
+//! The layout of a data folder.
+
+use std::fs::{self, DirBuilder};
+use std::io;
+use std::os::unix::fs::{DirBuilderExt, PermissionsExt};
+use std::path::{Path, PathBuf};
+
+use model::{SlotKey, StackName};
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct DataDir(PathBuf);
+
+impl DataDir {
+    /// The path is made absolute, since the helpers do not share the caller's working folder.
+    pub fn new(root: &Path) -> io::Result<Self> {
+        std::path::absolute(root).map(Self)
+    }
+
+    /// Makes the folders. Sockets, stores and logs rely on their mode to keep other users out.
+    pub fn create(&self) -> io::Result<()> {
+        for folder in [self.run(), self.proxy_sockets(), self.stores(), self.blobs(), self.logs()] {
+            DirBuilder::new().recursive(true).mode(0o700).create(&folder)?;
+            fs::set_permissions(&folder, fs::Permissions::from_mode(0o700))?;
+        }
+        Ok(())
+    }
+
+    pub fn root(&self) -> &Path {
+        &self.0
+    }
+
+    /// Sockets, locks and whatever else means nothing after a reboot.
+    pub fn run(&self) -> PathBuf {
+        self.0.join("run")
+    }
+
+    pub fn api_socket(&self) -> PathBuf {
+        self.run().join("api.sock")
+    }
+
+    /// The running daemon holds an exclusive `flock` on this file.
+    pub fn daemon_lock(&self) -> PathBuf {
+        self.run().join("daemon.lock")
+    }
+
+    pub fn supervisor_socket(&self) -> PathBuf {
+        self.run().join("supervisor.sock")
+    }
+
+    /// Holds `PID.sock` for each proxy. There are several while an old one finishes its connections.
+    pub fn proxy_sockets(&self) -> PathBuf {
+        self.run().join("proxies")
+    }
+
+    pub fn routes(&self) -> PathBuf {
+        self.run().join("routes.json")
+    }
+
+    fn stores(&self) -> PathBuf {
+        self.0.join("store")
+    }
+
+    pub fn manager_store(&self) -> PathBuf {
+        self.stores().join("manager.db")
+    }
+
+    pub fn agent_store(&self) -> PathBuf {
+        self.stores().join("agent.db")
+    }
+
+    pub fn blobs(&self) -> PathBuf {
+        self.0.join("blobs")
+    }
+
+    /// Holds each unpacked bundle under its digest.
+    pub fn bundles(&self) -> PathBuf {
+        self.0.join("bundles")
+    }
+
+    pub fn logs(&self) -> PathBuf {
+        self.0.join("logs")
+    }
+
+    /// The log of one of our own processes: `daemon`, `supervisor` or `proxy`.
+    pub fn own_log(&self, process: &str) -> PathBuf {
+        self.logs().join(format!("{process}.log"))
+    }
+
+    pub fn stack_data(&self, stack: &StackName) -> PathBuf {
+        self.0.join("data").join(stack.as_str())
+    }
+
+    pub fn slot_data(&self, key: &SlotKey) -> PathBuf {
+        self.stack_data(&key.stack).join(key.slot.to_string())
+    }
+}
+
+/// Replaces a file so that a reader, or a crash of ours, sees the old content or the new, whole.
+/// It does not wait for the disk: use it only for what a reboot makes worthless.
+pub fn replace_file(path: &Path, content: &[u8]) -> io::Result<()> {
+    let draft = path.with_added_extension("new");
+    fs::write(&draft, content).and_then(|()| fs::rename(&draft, path)).inspect_err(|_| {
+        let _ = fs::remove_file(&draft);
+    })
+}
+
+/// Changes with every boot of the kernel.
+pub fn boot_id() -> io::Result<String> {
+    Ok(fs::read_to_string("/proc/sys/kernel/random/boot_id")?.trim().to_owned())
+}

@@ -1,0 +1,36 @@
+//! A stack's record of what happened.
+
+use serde::{Deserialize, Serialize};
+
+use crate::{RolloutId, ServiceName, SlotNumber, Timestamp};
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Event {
+    /// Counts from 1 within a stack.
+    pub sequence: u64,
+    pub at: Timestamp,
+    pub kind: EventKind,
+    pub rollout: Option<RolloutId>,
+    pub service: Option<ServiceName>,
+    pub slot: Option<SlotNumber>,
+    /// A whole statement that names its subject: "web.1 is ready on revision 3".
+    pub message: String,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum EventKind {
+    RolloutStarted,
+    RolloutRollingBack,
+    RolloutPaused,
+    RolloutEnded,
+    CanaryPassed,
+    SlotTakenUp,
+    SlotReady,
+    SlotFailed,
+    SlotRemoved,
+    InstanceEnded,
+    /// From a later release.
+    #[serde(other)]
+    Other,
+}

@@ -1,0 +1,148 @@
+//! One run of a process in a slot, as the agent records and reports it.
+
+use std::collections::BTreeMap;
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+
+use crate::{Generation, Millis, RevisionNumber, Timestamp};
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Instance {
+    /// Counts from 1 within the slot.
+    pub number: u64,
+    /// The id of the pin that it runs for.
+    pub pin: Generation,
+    /// Counts from 1 within the pin.
+    pub attempt: u32,
+    /// Follows its pin's revision for as long as it lives.
+    pub revision: RevisionNumber,
+    pub state: InstanceState,
+    /// Whether it gets traffic now. Only a running instance is ready, and a job never is.
+    pub ready: bool,
+    pub pid: Option<u32>,
+    /// The port on the host for each target.
+    pub ports: BTreeMap<u16, u16>,
+    pub created_at: Timestamp,
+    pub started_at: Option<Timestamp>,
+    /// When it first became ready.
+    pub ready_at: Option<Timestamp>,
+    /// When it first turned unhealthy, by its healthcheck or its `ready` check.
+    pub unhealthy_at: Option<Timestamp>,
+    /// What its latest failed probe said.
+    pub probe_output: Option<String>,
+    /// Set exactly when `state` is `Ended`.
+    pub end: Option<End>,
+}
+
+/// Only moves forward.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum InstanceState {
+    Preparing,
+    Starting,
+    Running,
+    Draining,
+    Stopping,
+    Ended,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct End {
+    /// Counts a slot's ends from 1 in the order they were recorded, so each makes one event.
+    pub sequence: u64,
+    /// When it happened, which may be long before anyone heard.
+    pub at: Timestamp,
+    pub cause: EndCause,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum EndCause {
+    /// It exited 0, and its launch allows that.
+    Completed,
+    /// It ended by itself without completing.
+    Exited(Exit),
+    CouldNotStart(String),
+    /// It was stopped because its healthcheck failed.
+    Unhealthy,
+    /// It was stopped because its pin left the slot.
+    Stopped(StopReason),
+    /// It is gone without a trace, as after a reboot.
+    Lost,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Exit {
+    Code(i32),
+    Signal(i32),
+    /// It outlived the supervisor that was its parent, and the kernel did not tell.
+    Unknown,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum StopReason {
+    Replaced,
+    RolledBack,
+    /// It failed in a rollout while the instance that it was to replace still ran.
+    Withdrawn,
+    ScaledDown,
+    Removed,
+}
+
+impl Instance {
+    /// Neither ended nor on its way there.
+    pub fn is_alive(&self) -> bool {
+        self.state <= InstanceState::Running
+    }
+
+    pub fn is_completed(&self) -> bool {
+        self.end.as_ref().is_some_and(|end| end.cause == EndCause::Completed)
+    }
+
+    /// How it ended, to follow its slot's name: "exited with code 3 after 12 ms".
+    pub fn ending(&self) -> Option<String> {
+        let end = self.end.as_ref()?;
+        let lifetime: Option<Millis> = self.started_at.map(|started| end.at.since(started));
+        Some(match (&end.cause, lifetime) {
+            (EndCause::Completed | EndCause::Exited(_), Some(lifetime)) => {
+                format!("{} after {}", end.cause, lifetime.max(Millis(1)))
+            }
+            (cause, _) => cause.to_string(),
+        })
+    }
+}
+
+impl fmt::Display for InstanceState {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(match self {
+            Self::Preparing => "preparing",
+            Self::Starting => "starting",
+            Self::Running => "running",
+            Self::Draining => "draining",
+            Self::Stopping => "stopping",
+            Self::Ended => "ended",
+        })
+    }
+}
+
+impl fmt::Display for EndCause {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Completed => f.write_str("completed"),
+            Self::Exited(Exit::Code(code)) => write!(f, "exited with code {code}"),
+            Self::Exited(Exit::Signal(signal)) => write!(f, "was killed by signal {signal}"),
+            Self::Exited(Exit::Unknown) => f.write_str("exited with an unknown code"),
+            Self::CouldNotStart(cause) => write!(f, "could not start: {cause}"),
+            Self::Unhealthy => f.write_str("turned unhealthy"),
+            Self::Stopped(StopReason::Replaced) => f.write_str("was replaced"),
+            Self::Stopped(StopReason::RolledBack) => f.write_str("was rolled back"),
+            Self::Stopped(StopReason::Withdrawn) => f.write_str("was withdrawn"),
+            Self::Stopped(StopReason::ScaledDown) => f.write_str("was scaled down"),
+            Self::Stopped(StopReason::Removed) => f.write_str("was removed"),
+            Self::Lost => f.write_str("was lost, as in a reboot"),
+        }
+    }
+}

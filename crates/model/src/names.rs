@@ -1,0 +1,218 @@
+//! Names and numbers. A name is checked when it is made, so it is safe in paths, keys and URLs.
+
+use std::fmt;
+use std::str::FromStr;
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+use crate::limits::NAME_BYTES;
+
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("{text:?} is not a valid {kind}: {rule}")]
+pub struct InvalidName {
+    pub text: String,
+    pub kind: &'static str,
+    pub rule: &'static str,
+}
+
+macro_rules! name {
+    ($(#[$doc:meta])* $name:ident, $kind:literal, $rule:literal, $valid:expr) => {
+        $(#[$doc])*
+        #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+        #[serde(try_from = "String")]
+        pub struct $name(Arc<str>);
+
+        impl $name {
+            pub fn as_str(&self) -> &str {
+                &self.0
+            }
+        }
+
+        impl FromStr for $name {
+            type Err = InvalidName;
+
+            fn from_str(text: &str) -> Result<Self, InvalidName> {
+                let valid: fn(&str) -> bool = $valid;
+                if (1..=NAME_BYTES).contains(&text.len()) && valid(text) {
+                    Ok(Self(text.into()))
+                } else {
+                    Err(InvalidName { text: text.to_owned(), kind: $kind, rule: $rule })
+                }
+            }
+        }
+
+        impl TryFrom<String> for $name {
+            type Error = InvalidName;
+
+            fn try_from(text: String) -> Result<Self, InvalidName> {
+                text.parse()
+            }
+        }
+
+        impl fmt::Display for $name {
+            fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+                f.pad(&self.0)
+            }
+        }
+    };
+}
+
+name!(
+    /// A Compose project's name.
+    StackName,
+    "stack name",
+    "use up to 100 lowercase letters, digits, '-' and '_', starting with a letter or a digit",
+    |text| {
+        !text.starts_with(['-', '_']) && text.bytes().all(|b| matches!(b, b'a'..=b'z' | b'0'..=b'9' | b'-' | b'_'))
+    }
+);
+name!(ServiceName, "service name", "use up to 100 letters, digits, '.', '-' and '_'", is_plain);
+name!(NodeName, "node name", "use up to 100 letters, digits, '.', '-' and '_'", is_plain);
+name!(
+    /// The SHA-256 of a blob.
+    Digest,
+    "digest",
+    "use 64 lowercase hexadecimal digits",
+    |text| text.len() == 64 && text.bytes().all(|b| matches!(b, b'a'..=b'f' | b'0'..=b'9'))
+);
+
+fn is_plain(text: &str) -> bool {
+    text != "." && text != ".." && text.bytes().all(|b| b.is_ascii_alphanumeric() || b"._-".contains(&b))
+}
+
+impl From<[u8; 32]> for Digest {
+    fn from(hash: [u8; 32]) -> Self {
+        Self(hash.iter().map(|byte| format!("{byte:02x}")).collect::<String>().into())
+    }
+}
+
+macro_rules! number {
+    ($(#[$doc:meta])* $name:ident($inner:ty)) => {
+        $(#[$doc])*
+        #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+        pub struct $name(pub $inner);
+
+        impl $name {
+            #[must_use]
+            pub fn next(self) -> Self {
+                Self(self.0 + 1)
+            }
+        }
+
+        impl fmt::Display for $name {
+            fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+                self.0.fmt(f)
+            }
+        }
+    };
+}
+
+number!(
+    /// Counts from 1 within a stack.
+    RevisionNumber(u64)
+);
+number!(
+    /// Counts from 1 within a stack.
+    RolloutId(u64)
+);
+number!(
+    /// Counts from 1 within a service.
+    SlotNumber(u32)
+);
+number!(
+    /// Counts the changes to a stack's assignments, so that a stale one can be told from a new one.
+    Generation(u64)
+);
+
+/// A slot within its stack, shown as `web.1`.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct SlotName {
+    pub service: ServiceName,
+    pub number: SlotNumber,
+}
+
+/// A slot among all stacks, shown as `shop.web.1`.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct SlotKey {
+    pub stack: StackName,
+    pub slot: SlotName,
+}
+
+/// An instance among all stacks, written as `shop.web.1.7`, which is also a safe file name.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[serde(try_from = "String", into = "String")]
+pub struct InstanceId {
+    pub key: SlotKey,
+    /// Counts from 1 within the slot.
+    pub number: u64,
+}
+
+impl fmt::Display for SlotName {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(&format!("{}.{}", self.service, self.number))
+    }
+}
+
+impl fmt::Display for SlotKey {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}.{}", self.stack, self.slot)
+    }
+}
+
+impl fmt::Display for InstanceId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}.{}", self.key, self.number)
+    }
+}
+
+impl FromStr for InstanceId {
+    type Err = InvalidName;
+
+    fn from_str(text: &str) -> Result<Self, InvalidName> {
+        // Only the service may hold dots, so the ends are taken first.
+        let parse = || {
+            let (stack, rest) = text.split_once('.')?;
+            let (rest, number) = rest.rsplit_once('.')?;
+            let (service, slot) = rest.rsplit_once('.')?;
+            let slot = SlotName { service: service.parse().ok()?, number: SlotNumber(slot.parse().ok()?) };
+            Some(Self { key: SlotKey { stack: stack.parse().ok()?, slot }, number: number.parse().ok()? })
+        };
+        let rule = "write STACK.SERVICE.SLOT.NUMBER";
+        parse().ok_or_else(|| InvalidName { text: text.to_owned(), kind: "instance", rule })
+    }
+}
+
+impl TryFrom<String> for InstanceId {
+    type Error = InvalidName;
+
+    fn try_from(text: String) -> Result<Self, InvalidName> {
+        text.parse()
+    }
+}
+
+impl From<InstanceId> for String {
+    fn from(id: InstanceId) -> Self {
+        id.to_string()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn names_that_could_leave_a_folder_are_refused() {
+        for text in ["", ".", "..", "a/b", "a b", "é", &"x".repeat(101)] {
+            assert!(text.parse::<ServiceName>().is_err(), "{text}");
+            assert!(serde_json::from_value::<StackName>(text.into()).is_err(), "{text}");
+        }
+    }
+
+    #[test]
+    fn an_instance_of_a_dotted_service_reads_back() {
+        let id: InstanceId = "shop.api.v2.3.14".parse().unwrap();
+        assert_eq!((id.key.slot.service.as_str(), id.key.slot.number.0, id.number), ("api.v2", 3, 14));
+        assert_eq!(id.to_string(), "shop.api.v2.3.14");
+    }
+}

@@ -1,0 +1,108 @@
+//! What passes between the manager and a node's agent.
+//!
+//! Messages arrive in order or not at all. After a break both sides send their whole state again.
+
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+use crate::instance::{Instance, StopReason};
+use crate::slot::Pin;
+use crate::spec::Launch;
+use crate::{Generation, Millis, SlotKey, StackName, Timestamp};
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum ToAgent {
+    /// Slots that are not named stay as they are: silence never stops anything.
+    Assign(Vec<Assignment>),
+    /// Drops the records and logs of slots. Refused for one with a pin or an instance left.
+    Forget(Vec<SlotKey>),
+    /// Deletes the slots' data folders of a stack. Refused while it has an instance left.
+    DeleteData(StackName),
+    /// Asks for a report, even an empty one. It comes after all that was sent before has been done.
+    Sync,
+}
+
+/// What a slot should run. Instances of a pin that is not listed are drained and stopped.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Assignment {
+    pub key: SlotKey,
+    /// One below the generation that the agent holds is stale, and refused.
+    pub generation: Generation,
+    /// The current pin first; then, in a start-first move, the one that it replaces.
+    pub pins: Vec<AssignedPin>,
+    /// Recorded on the instances that this assignment stops.
+    pub stop_reason: StopReason,
+    pub drain: Option<Millis>,
+    /// A planned replacement: with no instance ready, the proxy holds requests until then.
+    pub hold_until: Option<Timestamp>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct AssignedPin {
+    pub pin: Pin,
+    pub launch: Arc<Launch>,
+}
+
+/// What has changed on a node and is durable there. The first report holds every slot.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Report {
+    /// All that happened on the node up to this time is in this report or an earlier one. `None`
+    /// while the agent cannot vouch for that: no deadline or monitor period is judged past it.
+    pub as_of: Option<Timestamp>,
+    pub slots: Vec<SlotReport>,
+    pub forgotten: Vec<SlotKey>,
+    /// Answers `DeleteData`, with the error if it failed.
+    pub deleted_data: Vec<(StackName, Option<String>)>,
+    /// Why the agent cannot go on, such as a full disk. Every report repeats it while it lasts.
+    pub problem: Option<String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct SlotReport {
+    pub key: SlotKey,
+    /// Of the assignment that the agent follows.
+    pub generation: Generation,
+    /// One for each assigned pin.
+    pub pins: Vec<PinReport>,
+    /// Oldest first: all that have not ended, and the last few that have. An assigned pin's
+    /// latest instance is always among them.
+    pub instances: Vec<Instance>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct PinReport {
+    pub id: Generation,
+    pub state: PinState,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum PinState {
+    /// Stop-first: another instance of the slot has yet to end.
+    Held,
+    /// It has an instance that has not ended.
+    Active,
+    Restarting {
+        at: Timestamp,
+    },
+    Completed,
+    /// Its restart policy allows no further instance.
+    GaveUp,
+}
+
+impl SlotReport {
+    pub fn pin_state(&self, pin: Generation) -> Option<PinState> {
+        self.pins.iter().find(|report| report.id == pin).map(|report| report.state)
+    }
+
+    pub fn latest(&self, pin: Generation) -> Option<&Instance> {
+        self.instances.iter().rev().find(|instance| instance.pin == pin)
+    }
+
+    /// Nothing is assigned and nothing runs.
+    pub fn is_vacant(&self) -> bool {
+        self.pins.is_empty() && self.instances.iter().all(|instance| instance.end.is_some())
+    }
+}

@@ -1,0 +1,157 @@
+//! A stored attempt to move slots.
+
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+
+use crate::stack::Target;
+use crate::{InstanceId, RevisionNumber, RolloutId, ServiceName, SlotName, Timestamp};
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Rollout {
+    pub id: RolloutId,
+    pub kind: RolloutKind,
+    /// `None` for a first deploy.
+    pub from: Option<RevisionNumber>,
+    pub to: RevisionNumber,
+    pub state: RolloutState,
+    pub direction: Direction,
+    /// The ids of the commands that started or joined it, so that one sent twice acts once.
+    pub requests: Vec<String>,
+    pub started_at: Timestamp,
+    /// When it ended, or was paused.
+    pub stopped_at: Option<Timestamp>,
+    pub reason: Option<String>,
+    /// The work in the current direction, in order.
+    pub services: Vec<ServiceRollout>,
+    /// Services that going back leaves on the new revision.
+    pub kept: Vec<ServiceName>,
+    /// The first few, in both directions. The counts come from the slots.
+    pub failures: Vec<Failure>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum RolloutKind {
+    Update,
+    Rollback,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum RolloutState {
+    Running,
+    Paused,
+    RollingBack,
+    Succeeded,
+    RolledBack,
+    Failed,
+    Aborted,
+    Superseded,
+}
+
+/// `Back` once a failure has turned the rollout around.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Direction {
+    Forward,
+    Back,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct ServiceRollout {
+    pub name: ServiceName,
+    /// `None` removes the service.
+    pub target: Option<Target>,
+    /// Services that must be rolled before this one begins.
+    pub after: Vec<ServiceName>,
+    /// Slots to change at the start: what the failure ratio divides by.
+    pub to_change: u32,
+    /// False when the rollout only tries its failed slots again.
+    pub changed: bool,
+    pub phase: Phase,
+    pub began_at: Option<Timestamp>,
+    /// Why its failures passed the threshold, where the rollout went on regardless.
+    pub breach: Option<String>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Phase {
+    Waiting,
+    /// The first batch stands alone.
+    Canary,
+    Rolling,
+    /// Every slot has become ready or has failed. Monitor periods may still be running.
+    Rolled,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Failure {
+    pub slot: SlotName,
+    /// Whose log tells the story.
+    pub instance: Option<InstanceId>,
+    pub at: Timestamp,
+    /// Follows the slot's name: "exited with code 3 after 12 ms".
+    pub cause: String,
+    pub probe_output: Option<String>,
+}
+
+impl RolloutState {
+    pub fn is_final(self) -> bool {
+        !matches!(self, Self::Running | Self::Paused | Self::RollingBack)
+    }
+
+    /// Neither ended nor waiting for a person.
+    pub fn is_moving(self) -> bool {
+        matches!(self, Self::Running | Self::RollingBack)
+    }
+}
+
+impl Rollout {
+    /// What a command that waits for this rollout exits with. `None` while it still has to wait.
+    pub fn exit_code(&self) -> Option<u8> {
+        match self.state {
+            RolloutState::Running | RolloutState::RollingBack => None,
+            RolloutState::Succeeded => Some(0),
+            RolloutState::RolledBack => Some(3),
+            RolloutState::Paused | RolloutState::Failed => Some(4),
+            RolloutState::Aborted | RolloutState::Superseded => Some(6),
+        }
+    }
+
+    /// Whether it is taking services back, on request or after a failure.
+    pub fn goes_back(&self) -> bool {
+        self.kind == RolloutKind::Rollback || self.direction == Direction::Back
+    }
+}
+
+impl fmt::Display for RolloutKind {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(match self {
+            Self::Update => "update",
+            Self::Rollback => "rollback",
+        })
+    }
+}
+
+impl fmt::Display for RolloutState {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(match self {
+            Self::Running => "running",
+            Self::Paused => "paused",
+            Self::RollingBack => "rolling back",
+            Self::Succeeded => "succeeded",
+            Self::RolledBack => "rolled back",
+            Self::Failed => "failed",
+            Self::Aborted => "aborted",
+            Self::Superseded => "superseded",
+        })
+    }
+}
+
+impl fmt::Display for Failure {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} {}", self.slot, self.cause)
+    }
+}

@@ -1,0 +1,182 @@
+//! A fully resolved stack: the content of a revision.
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+use crate::policy::{RestartPolicy, UpdatePolicy};
+use crate::port::{Port, Transport};
+use crate::{Digest, Millis, ServiceName};
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct StackSpec {
+    pub services: BTreeMap<ServiceName, ServiceSpec>,
+    /// How many stop-first services may be replacing slots at once. 0 is no limit.
+    pub stop_first_parallelism: u32,
+}
+
+/// A service. Only a change to `launch` replaces instances.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct ServiceSpec {
+    pub launch: Arc<Launch>,
+    pub replicas: u32,
+    pub depends_on: BTreeMap<ServiceName, Condition>,
+    pub update: UpdatePolicy,
+    pub rollback: UpdatePolicy,
+    /// Per instance, from when its slot is taken up.
+    pub ready_deadline: Millis,
+    /// For this service's part of a rollout.
+    pub deadline: Option<Millis>,
+    /// `None` is 30 s, or 5 s when no other instance is ready.
+    pub drain: Option<Millis>,
+    /// Instances that a rollout tries in a slot before the slot counts as failed. At least 1.
+    pub max_attempts: u32,
+    pub max_failed_slots: Option<u32>,
+    pub keep_on_rollback: Option<bool>,
+    /// Whether an update's first batch stands alone for `monitor`.
+    pub canary: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Condition {
+    ServiceStarted,
+    ServiceHealthy,
+    ServiceCompletedSuccessfully,
+}
+
+/// Everything that is fixed for the life of an instance.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Launch {
+    pub driver: Driver,
+    pub environment: BTreeMap<String, String>,
+    pub ports: Vec<Port>,
+    /// The TCP ports of `expose`.
+    pub expose: Vec<u16>,
+    pub ready: Option<ReadyCheck>,
+    pub healthcheck: Option<Healthcheck>,
+    pub restart: RestartPolicy,
+    pub completion: Completion,
+    pub stop_signal: i32,
+    pub stop_grace: Millis,
+    /// A durable folder per slot.
+    pub data: bool,
+    /// Raised by `--force-recreate`, so that the launch differs. The manager sets it.
+    #[serde(default)]
+    pub recreated: u64,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Driver {
+    Process(ProcessSpec),
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct ProcessSpec {
+    /// Never empty. The agent expands `$PORT` and `$PORT_<target>`, with or without braces.
+    pub command: Vec<String>,
+    /// A tar archive in the blob store.
+    pub bundle: Option<Digest>,
+    /// Relative to the bundle if there is one, else absolute.
+    pub working_dir: PathBuf,
+}
+
+/// `x-rollwright.ready`. It decides whether an instance gets traffic, and never stops one.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct ReadyCheck {
+    /// A target from `ports` or `expose`.
+    pub port: u16,
+    /// A path that must answer 200 to 399. `None` only connects.
+    pub http: Option<String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Healthcheck {
+    /// Never empty. `CMD-SHELL` is already `["/bin/sh", "-c", ..]`.
+    pub command: Vec<String>,
+    pub interval: Millis,
+    pub timeout: Millis,
+    pub retries: u32,
+    pub start_period: Millis,
+}
+
+/// What exit code 0 means.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Completion {
+    /// A server: any exit is a failure.
+    Never,
+    /// Ready while it runs, and completed if it exits 0.
+    Allowed,
+    /// A job: it counts only once it has exited 0.
+    Required,
+}
+
+impl ServiceSpec {
+    /// One replica, with every default.
+    pub fn new(launch: Launch) -> Self {
+        Self {
+            launch: Arc::new(launch),
+            replicas: 1,
+            depends_on: BTreeMap::new(),
+            update: UpdatePolicy::default(),
+            rollback: UpdatePolicy::default(),
+            ready_deadline: Millis::seconds(300),
+            deadline: None,
+            drain: None,
+            max_attempts: 1,
+            max_failed_slots: None,
+            keep_on_rollback: None,
+            canary: true,
+        }
+    }
+}
+
+impl Launch {
+    /// A server with no ports, and every default.
+    pub fn new(driver: Driver) -> Self {
+        Self {
+            driver,
+            environment: BTreeMap::new(),
+            ports: Vec::new(),
+            expose: Vec::new(),
+            ready: None,
+            healthcheck: None,
+            restart: RestartPolicy::default(),
+            completion: Completion::Never,
+            stop_signal: 15,
+            stop_grace: Millis::seconds(10),
+            data: false,
+            recreated: 0,
+        }
+    }
+
+    /// The TCP targets of `ports`, then of `expose`. One may come twice.
+    pub fn tcp_targets(&self) -> impl Iterator<Item = u16> {
+        let published = self.ports.iter().filter(|port| port.transport == Transport::Tcp);
+        published.map(|port| port.target).chain(self.expose.iter().copied())
+    }
+
+    pub fn is_stateful(&self) -> bool {
+        self.data
+    }
+
+    /// Why two instances cannot run side by side on a node, if they cannot.
+    pub fn exclusive_because(&self) -> Option<String> {
+        let port = self.ports.iter().find(|port| !port.is_proxied())?;
+        let kind = if port.transport == Transport::Udp { "UDP" } else { "host-mode" };
+        Some(format!(
+            "only one instance at a time can hold {kind} port {}",
+            port.host_port().unwrap_or(port.target)
+        ))
+    }
+
+    pub fn bundle(&self) -> Option<&Digest> {
+        match &self.driver {
+            Driver::Process(process) => process.bundle.as_ref(),
+        }
+    }
+}

@@ -1,0 +1,1 @@
+//! Places slots, pins revisions, and steps and judges rollouts.

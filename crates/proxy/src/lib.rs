@@ -1,0 +1,1 @@
+//! Routes, holds and drains traffic.

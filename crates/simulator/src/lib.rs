@@ -1,0 +1,1 @@
+//! Runs the planner and the resolver on a fake clock, under faults.

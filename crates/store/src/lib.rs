@@ -1,0 +1,1 @@
+//! Transactions over SQLite, and blobs.

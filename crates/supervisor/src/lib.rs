@@ -1,0 +1,1 @@
+//! Parents processes, and holds their logs and the listening sockets.
