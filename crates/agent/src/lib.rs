@@ -1,1 +1,3 @@
 //! Carries out one node's assignments.
+
+pub mod resolver;

@@ -1,0 +1,106 @@
+//! What was seen of an instance, and what it means.
+
+use std::collections::BTreeMap;
+
+use model::Timestamp;
+use model::instance::{EndCause, Exit, Instance, InstanceState};
+use model::spec::Completion;
+
+use super::{Leaving, Readiness, SlotRecord};
+
+/// One that comes twice or too late changes nothing.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Observation {
+    /// Answers `Prepare` with the port on the host for each target.
+    Prepared { ports: BTreeMap<u16, u16> },
+    /// Answers `Start`. Give it before `Exited` wherever both are known.
+    Started { pid: u32, at: Timestamp },
+    /// Answers `Prepare` or `Start`.
+    CouldNotStart(String),
+    /// The probe that gates traffic passed.
+    Ready,
+    /// A probe failed, and that has no consequence yet.
+    ProbeFailed { output: String },
+    /// The `ready` check of a ready instance failed three times in a row.
+    NotReady { output: String },
+    /// The healthcheck used up its retries.
+    Unhealthy { output: String },
+    /// Answers `Drain`.
+    Drained,
+    /// Its whole process tree is gone.
+    Exited { exit: Exit, at: Timestamp },
+    /// The supervisor does not know it. For an instance that is starting, that is no news.
+    Lost,
+}
+
+impl SlotRecord {
+    /// Follow it with `resolve`.
+    pub fn observe(&mut self, number: u64, observation: Observation, now: Timestamp) {
+        use InstanceState::{Draining, Preparing, Running, Starting, Stopping};
+
+        let Some(index) = self.runs.iter().position(|run| run.instance.number == number) else { return };
+        let run = &mut self.runs[index];
+        let instance = &mut run.instance;
+        let launch = self.launches.get(&instance.pin);
+        let readiness = launch.map_or(Readiness::Never, |launch| Readiness::of(launch));
+        let watched = run.leaving.is_none();
+        let stop_cause = run.leaving.as_ref().map(|leaving| leaving.cause.clone());
+        match (observation, instance.state) {
+            (Observation::Prepared { ports }, Preparing) => {
+                (instance.ports, instance.state) = (ports, Starting)
+            }
+            (Observation::Started { pid, at }, Starting) => {
+                (instance.pid, instance.started_at, instance.state) = (Some(pid), Some(at), Running);
+                if readiness == Readiness::Running {
+                    make_ready(instance, at);
+                }
+            }
+            (Observation::Started { pid, at }, Stopping) if instance.pid.is_none() => {
+                (instance.pid, instance.started_at) = (Some(pid), Some(at));
+            }
+            (Observation::CouldNotStart(why), Preparing | Starting) => {
+                self.end(index, now, EndCause::CouldNotStart(why));
+            }
+            (Observation::Ready, Running) if watched && readiness != Readiness::Never => {
+                make_ready(instance, now)
+            }
+            (Observation::ProbeFailed { output }, Running) if watched => instance.probe_output = Some(output),
+            (Observation::NotReady { output }, Running) if watched && instance.ready => {
+                make_unhealthy(instance, output, now);
+            }
+            (Observation::Unhealthy { output }, Running) if watched => {
+                make_unhealthy(instance, output, now);
+                run.leaving = Some(Leaving { since: now, cause: EndCause::Unhealthy });
+            }
+            (Observation::Drained, Draining) => instance.state = Stopping,
+            (Observation::Exited { exit, at }, Starting | Running | Draining | Stopping) => {
+                let may_complete = launch.is_some_and(|launch| launch.completion != Completion::Never);
+                let cause = match &run.leaving {
+                    // An exit from before we decided to stop it is its own, however late we hear of it.
+                    Some(leaving) if at >= leaving.since => leaving.cause.clone(),
+                    _ if may_complete && exit == Exit::Code(0) => EndCause::Completed,
+                    _ => EndCause::Exited(exit),
+                };
+                self.end(index, at, cause);
+            }
+            (Observation::Lost, Running | Draining | Stopping) => {
+                self.end(index, now, stop_cause.unwrap_or(EndCause::Lost));
+            }
+            _ => {}
+        }
+    }
+}
+
+fn make_ready(instance: &mut Instance, at: Timestamp) {
+    if instance.ready_at.is_none() {
+        // A refused connection while it was starting would mislead whoever reads of a later crash.
+        (instance.ready_at, instance.probe_output) = (Some(at), None);
+    }
+    instance.ready = true;
+}
+
+fn make_unhealthy(instance: &mut Instance, output: String, at: Timestamp) {
+    instance.ready = false;
+    instance.unhealthy_at.get_or_insert(at);
+    instance.probe_output = Some(output);
+}

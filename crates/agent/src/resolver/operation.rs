@@ -1,0 +1,76 @@
+//! What should be going on for each instance.
+
+use model::instance::InstanceState;
+use model::spec::{Completion, Launch, ReadyCheck};
+use model::{Millis, Timestamp};
+
+use super::{Run, SlotRecord};
+
+/// A level, not a command: it is listed until an observation moves the instance on, is safe to
+/// repeat, and is dropped when it is no longer listed.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Operation {
+    /// Unpack the bundle and pick ports. Observe `Prepared` or `CouldNotStart`.
+    Prepare,
+    /// Observe `Started` or `CouldNotStart`.
+    Start,
+    /// Probe. Observe `Ready`, `ProbeFailed`, `NotReady` and `Unhealthy`. An instance with nothing
+    /// to probe has no operation while it runs.
+    Watch,
+    /// Wait for the proxies to confirm routes without the instance, however long that takes, and then
+    /// until nothing is in flight to it or `until` has passed. Then observe `Drained`: `resolve`
+    /// does not end a drain by the clock, since it cannot know that the proxies have confirmed.
+    Drain { until: Timestamp },
+    /// Observe `Exited`, or `Lost` if the supervisor never heard of it.
+    Stop { signal: i32, grace: Millis },
+}
+
+/// What makes an instance of a launch ready.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Readiness<'a> {
+    /// A job.
+    Never,
+    Check(&'a ReadyCheck),
+    Healthcheck,
+    /// It accepts a connection on this target.
+    Accepts(u16),
+    Running,
+}
+
+impl<'a> Readiness<'a> {
+    pub fn of(launch: &'a Launch) -> Self {
+        match &launch.ready {
+            _ if launch.completion == Completion::Required => Self::Never,
+            Some(check) => Self::Check(check),
+            None if launch.healthcheck.is_some() => Self::Healthcheck,
+            None => launch.tcp_targets().next().map_or(Self::Running, Self::Accepts),
+        }
+    }
+}
+
+impl SlotRecord {
+    /// By instance number, at most one each.
+    pub fn operations(&self) -> Vec<(u64, Operation)> {
+        self.runs.iter().filter_map(|run| Some((run.instance.number, self.operation(run)?))).collect()
+    }
+
+    fn operation(&self, run: &Run) -> Option<Operation> {
+        let launch = self.launches.get(&run.instance.pin);
+        match run.instance.state {
+            InstanceState::Preparing => Some(Operation::Prepare),
+            InstanceState::Starting => Some(Operation::Start),
+            InstanceState::Running => match Readiness::of(launch?) {
+                Readiness::Never | Readiness::Running => None,
+                Readiness::Accepts(_) if run.instance.ready => None,
+                _ => Some(Operation::Watch),
+            },
+            InstanceState::Draining => Some(Operation::Drain { until: run.drain_until.unwrap_or_default() }),
+            // An adopted process gets Compose's defaults.
+            InstanceState::Stopping => Some(Operation::Stop {
+                signal: launch.map_or(15, |launch| launch.stop_signal),
+                grace: launch.map_or(Millis::seconds(10), |launch| launch.stop_grace),
+            }),
+            InstanceState::Ended => None,
+        }
+    }
+}
