@@ -1,0 +1,68 @@
+//! What the node is told, as a function of the stored state.
+
+use std::collections::BTreeSet;
+
+use model::node::{AssignedPin, Assignment};
+use model::port::{Listen, Port};
+use model::slot::{MoveKind, Slot};
+use model::{SlotKey, Timestamp};
+
+use crate::{Change, StackState, Step};
+
+pub fn all_assignments(state: &StackState) -> Vec<Assignment> {
+    state.slots.values().filter_map(|slot| assignment(state, slot)).collect()
+}
+
+/// The assignments that these steps may have changed.
+pub fn assignments(state: &StackState, steps: &[Step]) -> Vec<Assignment> {
+    let mut touched = BTreeSet::new();
+    for change in steps.iter().flat_map(|step| &step.0) {
+        match change {
+            // Holding and drain times follow the rollout.
+            Change::Rollout(_) => return all_assignments(state),
+            Change::Slot(slot) => drop(touched.insert(&slot.name)),
+            _ => {}
+        }
+    }
+    touched.into_iter().filter_map(|name| assignment(state, state.slots.get(name)?)).collect()
+}
+
+/// `None` if a pin's revision is missing: saying nothing leaves the slot running as it is.
+fn assignment(state: &StackState, slot: &Slot) -> Option<Assignment> {
+    let service = &slot.name.service;
+    let pins = slot
+        .pins()
+        .map(|pin| Some(AssignedPin { pin, launch: state.service(pin.revision, service)?.launch.clone() }));
+    let last_spec =
+        || state.revisions.values().rev().find_map(|revision| revision.spec.services.get(service));
+    Some(Assignment {
+        key: SlotKey { stack: state.stack.name.clone(), slot: slot.name.clone() },
+        generation: slot.generation,
+        pins: pins.collect::<Option<_>>()?,
+        stop_reason: slot.stop_reason,
+        drain: state.current_service(service).or_else(last_spec).and_then(|spec| spec.drain),
+        hold_until: hold_until(state, slot),
+    })
+}
+
+/// It lasts past the move itself, so that requests also wait for the rollback of a failed replacement.
+fn hold_until(state: &StackState, slot: &Slot) -> Option<Timestamp> {
+    let rollout = state.latest_rollout().filter(|rollout| rollout.state.is_moving())?;
+    let own = slot.last_move.as_ref().filter(|own| own.rollout == rollout.id)?;
+    let spec = state.service(slot.current?.revision, &slot.name.service)?;
+    matches!(own.kind, MoveKind::Replace | MoveKind::Canary).then(|| own.since + spec.ready_deadline)
+}
+
+/// The addresses that the stack holds: of what runs, what is wanted, and the way back.
+pub fn listens(state: &StackState) -> BTreeSet<Listen> {
+    let pinned =
+        state.slots.values().flat_map(|slot| slot.pins().map(|pin| (&slot.name.service, pin.revision)));
+    let mut in_use: BTreeSet<_> = pinned.collect();
+    if state.stack.removal.is_none() {
+        let way_back = state.stack.origins.iter().filter(|_| state.unfinished_rollout().is_some());
+        in_use
+            .extend(state.stack.targets.iter().chain(way_back).map(|(name, target)| (name, target.revision)));
+    }
+    let specs = in_use.into_iter().filter_map(|(name, revision)| state.service(revision, name));
+    specs.flat_map(|spec| &spec.launch.ports).filter_map(Port::listen).collect()
+}

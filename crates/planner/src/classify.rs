@@ -1,0 +1,278 @@
+//! Judges the moves of a leg by what the node has reported: in progress, complete or failed.
+
+use model::event::EventKind;
+use model::instance::{EndCause, Instance, StopReason};
+use model::node::PinState;
+use model::rollout::Failure;
+use model::slot::{Move, MoveKind, MoveState, Pin, Slot};
+use model::spec::Completion;
+use model::{InstanceId, SlotKey, Timestamp};
+
+use crate::Change;
+use crate::journal::Journal;
+use crate::leg::Leg;
+
+/// A slot that goes down more often than this within one rollout has failed, so that the rollout ends.
+const RELAPSES: u32 = 3;
+
+#[derive(Clone, Copy)]
+pub(crate) struct Rules {
+    /// The first batch still stands alone: any failure in it counts, and its old instances stay.
+    pub canary_stands: bool,
+    /// False while paused.
+    pub deadlines: bool,
+}
+
+enum Verdict {
+    Is(MoveState),
+    /// The attempt is over. `restarts` says whether the agent will make the next one.
+    AttemptFailed {
+        failure: Failure,
+        restarts: bool,
+    },
+    /// A reboot took the instance, which says nothing about the release.
+    Lost {
+        at: Timestamp,
+    },
+}
+
+pub(crate) fn classify(journal: &mut Journal, leg: &Leg, rules: Rules) {
+    let is_open = |slot: &&Slot| {
+        leg.own_move(slot).is_some_and(|m| match m.state {
+            MoveState::Starting | MoveState::Monitoring { .. } => true,
+            MoveState::Complete { .. } => slot.previous.is_some(),
+            MoveState::Failed(_) => false,
+        })
+    };
+    let open: Vec<Slot> = leg.wanted(journal.state).filter(is_open).cloned().collect();
+    for slot in open {
+        if let (Some(pin), Some(own)) = (slot.current, slot.last_move.clone()) {
+            classify_slot(journal, leg, rules, slot, pin, own);
+            journal.end_step();
+        }
+    }
+}
+
+fn classify_slot(journal: &mut Journal, leg: &Leg, rules: Rules, slot: Slot, pin: Pin, mut own: Move) {
+    let stands = rules.canary_stands && own.kind == MoveKind::Canary;
+    let verdict = match (&own.state, own.kind) {
+        (MoveState::Complete { .. }, _) => Verdict::Is(own.state.clone()),
+        (_, MoveKind::Recover) => Verdict::Is(judge_recovery(journal, leg, rules, &slot, pin, &own)),
+        _ => judge_attempt(journal, leg, Rules { canary_stands: stands, ..rules }, &slot, pin, &own),
+    };
+    let state = match verdict {
+        Verdict::Is(state) => state,
+        Verdict::Lost { at } => {
+            (own.attempt, own.since) = (own.attempt + 1, at);
+            MoveState::Starting
+        }
+        Verdict::AttemptFailed { failure, .. } if own.failed_attempts + 1 >= leg.spec.max_attempts => {
+            MoveState::Failed(failure)
+        }
+        Verdict::AttemptFailed { failure, restarts } => {
+            own.failed_attempts += 1;
+            if !restarts {
+                let fresh = Pin { id: journal.next_generation(&slot.name), ..pin };
+                let own = Move { attempt: 1, since: journal.now, state: MoveState::Starting, ..own };
+                journal.slot_event(
+                    EventKind::SlotTakenUp,
+                    &slot.name,
+                    format!("{}; trying again", failure.cause),
+                );
+                let previous = slot.previous;
+                return journal.repin(
+                    Slot { last_move: Some(own), ..slot },
+                    Some(fresh),
+                    previous,
+                    StopReason::Replaced,
+                );
+            }
+            (own.attempt, own.since) = (own.attempt + 1, failure.at);
+            MoveState::Starting
+        }
+    };
+    record(journal, leg, slot, pin, own, state, stands);
+}
+
+/// Stores a move's new state, with what follows from it for a start-first slot's old instance.
+fn record(journal: &mut Journal, leg: &Leg, slot: Slot, pin: Pin, own: Move, state: MoveState, stands: bool) {
+    let is_in = matches!(state, MoveState::Monitoring { .. } | MoveState::Complete { .. });
+    if is_in && own.state == MoveState::Starting && !journal.heard.is_completed(&slot, pin) {
+        journal.slot_event(
+            EventKind::SlotReady,
+            &slot.name,
+            format!("is ready on revision {}", pin.revision),
+        );
+    }
+    let failed = matches!(state, MoveState::Failed(_));
+    if let MoveState::Failed(failure) = &state {
+        journal.slot_event(EventKind::SlotFailed, &slot.name, format!("failed: it {}", failure.cause));
+        crate::ending::note_failure(journal, failure);
+    }
+    let own = Some(Move { state, ..own });
+    let changed = slot.last_move != own;
+    let slot = Slot { last_move: own, ..slot };
+    match slot.previous {
+        // The old instance never stopped serving, so the slot simply stays with it.
+        Some(previous) if failed => journal.repin(slot, Some(previous), None, StopReason::Withdrawn),
+        Some(_) if is_in && !stands && journal.heard.is_up(&slot, pin) => {
+            journal.repin(slot, Some(pin), None, leg.stop_reason());
+        }
+        _ if changed => journal.put(Change::Slot(slot)),
+        _ => {}
+    }
+}
+
+fn judge_attempt(
+    journal: &mut Journal,
+    leg: &Leg,
+    rules: Rules,
+    slot: &Slot,
+    pin: Pin,
+    own: &Move,
+) -> Verdict {
+    let heard = journal.heard;
+    let restarts = heard.pin_state(slot, pin) != Some(PinState::GaveUp);
+    let mut instances = heard.slots.get(&slot.name).into_iter().flat_map(|report| &report.instances);
+    let Some(instance) = instances.find(|instance| instance.pin == pin.id && instance.attempt >= own.attempt)
+    else {
+        let latest = heard.latest(slot, pin);
+        if !restarts {
+            let cause = latest.and_then(Instance::ending).unwrap_or_else(|| "is not restarted".to_owned());
+            return Verdict::AttemptFailed {
+                failure: failure(journal, slot, latest, journal.now, cause),
+                restarts,
+            };
+        }
+        return judge_deadline(journal, leg, rules, slot, None, own);
+    };
+    if instance.attempt > own.attempt {
+        let cause = "ended and was restarted several times".to_owned();
+        let failure = failure(journal, slot, Some(instance), instance.created_at, cause);
+        return Verdict::AttemptFailed { failure, restarts };
+    }
+    if let Some((at, cause)) = trouble(instance, own) {
+        let in_time = instance.ready_at.is_none_or(|ready_at| at < ready_at + leg.policy.monitor);
+        let is_lost = instance.end.as_ref().is_some_and(|end| end.cause == EndCause::Lost && end.at == at);
+        if is_lost {
+            return Verdict::Lost { at };
+        }
+        if in_time || rules.canary_stands {
+            // One that only fails its `ready` check keeps running, so the agent makes no other.
+            let restarts = restarts && !instance.is_alive();
+            return Verdict::AttemptFailed {
+                failure: failure(journal, slot, Some(instance), at, cause),
+                restarts,
+            };
+        }
+    }
+    match (instance.ready_at, &instance.end) {
+        (ready_at, Some(end)) if instance.is_completed() => {
+            Verdict::Is(MoveState::Complete { ready_at: ready_at.unwrap_or(end.at) })
+        }
+        // Readiness comes before the deadline: being seen late is not the instance's fault.
+        (Some(ready_at), _) if !rules.canary_stands && journal.has_passed(ready_at, leg.policy.monitor) => {
+            Verdict::Is(MoveState::Complete { ready_at })
+        }
+        (Some(ready_at), _) => Verdict::Is(MoveState::Monitoring { ready_at }),
+        (None, _) => judge_deadline(journal, leg, rules, slot, Some(instance), own),
+    }
+}
+
+/// When and how an instance first went wrong.
+fn trouble(instance: &Instance, own: &Move) -> Option<(Timestamp, String)> {
+    // An instance that was taken over may have recovered from a blip before this move began.
+    if let Some(at) = instance.unhealthy_at.filter(|&at| at >= own.since || !instance.ready) {
+        return Some((at, EndCause::Unhealthy.to_string()));
+    }
+    let end = instance.end.as_ref().filter(|_| !instance.is_completed())?;
+    Some((end.at, instance.ending()?))
+}
+
+fn judge_deadline(
+    journal: &mut Journal,
+    leg: &Leg,
+    rules: Rules,
+    slot: &Slot,
+    instance: Option<&Instance>,
+    own: &Move,
+) -> Verdict {
+    let deadline = leg.spec.ready_deadline;
+    if !rules.deadlines || !journal.has_passed(own.since, deadline) {
+        return Verdict::Is(MoveState::Starting);
+    }
+    let is_held = slot.current.is_some_and(|pin| journal.heard.pin_state(slot, pin) == Some(PinState::Held));
+    let cause = match leg.spec.launch.completion {
+        _ if is_held => format!("did not start within {deadline}, as its old instance had not stopped"),
+        Completion::Required => format!("did not complete within {deadline}"),
+        Completion::Never | Completion::Allowed => format!("was not ready within {deadline}"),
+    };
+    Verdict::AttemptFailed {
+        failure: failure(journal, slot, instance, own.since + deadline, cause),
+        restarts: false,
+    }
+}
+
+fn judge_recovery(
+    journal: &mut Journal,
+    leg: &Leg,
+    rules: Rules,
+    slot: &Slot,
+    pin: Pin,
+    own: &Move,
+) -> MoveState {
+    let heard = journal.heard;
+    let latest = heard.latest(slot, pin);
+    let how = latest.and_then(Instance::ending).unwrap_or_else(|| "stopped being ready".to_owned());
+    let cause = if heard.is_up(slot, pin) {
+        return MoveState::Complete { ready_at: Timestamp::default() };
+    } else if heard.pin_state(slot, pin) == Some(PinState::GaveUp) {
+        format!("{how} and is not restarted")
+    } else if own.failed_attempts > RELAPSES {
+        format!("{how}, and has gone down {} times during this rollout", own.failed_attempts)
+    } else if rules.deadlines && journal.has_passed(own.since, leg.spec.ready_deadline) {
+        format!("{how} and was not ready again within {}", leg.spec.ready_deadline)
+    } else {
+        return MoveState::Starting;
+    };
+    MoveState::Failed(failure(journal, slot, latest, journal.now, cause))
+}
+
+/// Waits again for slots that need no move and are down, so that success is true when it is said.
+pub(crate) fn watch_relapses(journal: &mut Journal, leg: &Leg, untouched_too: bool) {
+    let is_down = |slot: &&Slot| {
+        let is_done =
+            leg.own_move(slot).map_or(untouched_too, |m| matches!(m.state, MoveState::Complete { .. }));
+        is_done && !leg.leaves_alone(slot) && !journal.heard.is_current_up(slot)
+    };
+    let down: Vec<Slot> = leg.wanted(journal.state).filter(is_down).cloned().collect();
+    for slot in down {
+        let earlier =
+            leg.own_move(&slot).filter(|m| m.kind == MoveKind::Recover).map_or(0, |m| m.failed_attempts);
+        let own = Move {
+            failed_attempts: earlier + 1,
+            ..leg.new_move(MoveKind::Recover, journal.now, MoveState::Starting)
+        };
+        journal.put(Change::Slot(Slot { last_move: Some(own), ..slot }));
+        journal.end_step();
+    }
+}
+
+fn failure(
+    journal: &Journal,
+    slot: &Slot,
+    instance: Option<&Instance>,
+    at: Timestamp,
+    cause: String,
+) -> Failure {
+    let key = SlotKey { stack: journal.state.stack.name.clone(), slot: slot.name.clone() };
+    // For one that exited, the probes that came too early would only distract from its log.
+    let probed = instance.filter(|instance| instance.end.is_none() || instance.unhealthy_at.is_some());
+    Failure {
+        slot: slot.name.clone(),
+        instance: instance.map(|instance| InstanceId { key, number: instance.number }),
+        at,
+        cause,
+        probe_output: probed.and_then(|instance| instance.probe_output.clone()),
+    }
+}

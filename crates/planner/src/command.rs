@@ -1,0 +1,307 @@
+//! Turns `up`, `rollback` and `scale` into a rollout: first a proposal, which changes nothing, then its acceptance.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use model::api::{ApiError, Plan, RollbackRequest, ScaleRequest, UpRequest};
+use model::event::EventKind;
+use model::rollout::{Direction, Phase, Rollout, RolloutKind, RolloutState};
+use model::spec::StackSpec;
+use model::stack::{Revision, Target};
+use model::{RevisionNumber, RolloutId, ServiceName, Timestamp};
+
+use crate::journal::Journal;
+use crate::merge::{check_replicas, merge, no_such_service};
+use crate::work::{Work, arrange};
+use crate::{Change, Heard, StackState, Step, ending, explain};
+
+/// Commands that join one rollout are remembered up to this many; joining again is harmless.
+const KEPT_REQUESTS: usize = 16;
+
+#[derive(Clone, Debug)]
+pub enum Command {
+    Up(UpRequest),
+    Rollback(RollbackRequest),
+    Scale(ScaleRequest),
+}
+
+/// What a command would do.
+pub struct Proposal {
+    pub plan: Plan,
+    /// The content of the revision to go to.
+    pub spec: Arc<StackSpec>,
+    rollout: Rollout,
+    targets: BTreeMap<ServiceName, Target>,
+    effect: Effect,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Effect {
+    Nothing,
+    /// The same request has been accepted before.
+    Repeats(RolloutId),
+    Joins(RolloutId),
+    Starts,
+}
+
+/// Where a command wants the stack.
+struct Goal {
+    kind: RolloutKind,
+    revision: RevisionNumber,
+    spec: Arc<StackSpec>,
+    targets: BTreeMap<ServiceName, Target>,
+    /// Services whose failed slots are tried again even if nothing else changes in them.
+    scope: BTreeSet<ServiceName>,
+    orphans: Vec<ServiceName>,
+}
+
+impl Proposal {
+    /// Whether accepting it would start a rollout, which then needs its ports and blobs.
+    pub fn starts_rollout(&self) -> bool {
+        self.effect == Effect::Starts
+    }
+}
+
+pub fn propose(state: &StackState, heard: &Heard, command: &Command) -> Result<Proposal, ApiError> {
+    let name = &state.stack.name;
+    if state.stack.removal.is_some() {
+        return Err(ApiError::refused(format!("{name} is being taken down"))
+            .hint("try again once `down` has finished"));
+    }
+    if heard.is_ahead_of(state) {
+        let message =
+            format!("{name} runs from a store that has since been lost or replaced by an older copy");
+        let hint = format!(
+            "put that store back, or stop the stack with `rollwright -p {name} down`, which keeps its data"
+        );
+        return Err(ApiError::refused(message).hint(hint));
+    }
+    let request = match command {
+        Command::Up(up) => &up.request,
+        Command::Rollback(rollback) => &rollback.request,
+        Command::Scale(scale) => &scale.request,
+    };
+    let earlier =
+        state.rollouts.values().find(|r| request.as_ref().is_some_and(|id| r.requests.contains(id)));
+    let goal = match (earlier, command) {
+        (Some(earlier), _) => stay(state, earlier.kind)?,
+        (None, Command::Up(up)) => up_goal(state, up)?,
+        (None, Command::Rollback(rollback)) => rollback_goal(state, rollback.revision)?,
+        (None, Command::Scale(scale)) => scale_goal(state, &scale.replicas)?,
+    };
+    let mut proposal = proposal(state, heard, goal, request.iter().cloned().collect());
+    if let Some(earlier) = earlier {
+        proposal.effect = Effect::Repeats(earlier.id);
+        proposal.plan = Plan { from: earlier.from, to: earlier.to, supersedes: None, ..proposal.plan };
+    }
+    Ok(proposal)
+}
+
+fn proposal(state: &StackState, heard: &Heard, goal: Goal, requests: Vec<String>) -> Proposal {
+    let stack = &state.stack;
+    let mut rollout = Rollout {
+        id: state.latest_rollout().map_or(RolloutId(1), |latest| latest.id.next()),
+        kind: goal.kind,
+        from: match goal.kind {
+            RolloutKind::Update => state.last_good(),
+            RolloutKind::Rollback if stack.revision != goal.revision => Some(stack.revision),
+            RolloutKind::Rollback => state.latest_rollout().map(|latest| latest.to),
+        },
+        to: goal.revision,
+        state: RolloutState::Running,
+        direction: Direction::Forward,
+        requests,
+        started_at: Timestamp::default(),
+        stopped_at: None,
+        reason: None,
+        services: Vec::new(),
+        kept: Vec::new(),
+        failures: Vec::new(),
+    };
+    let (mut specs, mut all_work) = (BTreeMap::new(), BTreeMap::new());
+    for (name, &target) in &goal.targets {
+        let Some(spec) = state.service(target.revision, name).or(goal.spec.services.get(name)) else {
+            continue;
+        };
+        specs.insert(name.clone(), spec);
+        let work = Work::new(state, heard, &rollout, name, target, spec);
+        if goal.scope.contains(name) || work.changes(state) {
+            all_work.insert(name.clone(), work);
+        }
+    }
+    rollout.services = arrange(state, heard, &rollout, &specs, &all_work);
+
+    let is_there = stack.revision == goal.revision && stack.targets == goal.targets;
+    let has_work = rollout.services.iter().any(|service| service.phase != Phase::Rolled);
+    let effect = match state.unfinished_rollout() {
+        Some(open) if open.direction == Direction::Forward && is_there => Effect::Joins(open.id),
+        Some(open)
+            if open.state == RolloutState::RollingBack
+                && open.to == goal.revision
+                && open.from != Some(open.to) =>
+        {
+            Effect::Joins(open.id)
+        }
+        None if is_there && !has_work && stack.origins == stack.targets => Effect::Nothing,
+        _ => Effect::Starts,
+    };
+    let unfinished = state.unfinished_rollout().map(|open| open.id);
+    let plan = Plan {
+        stack: stack.name.clone(),
+        kind: rollout.kind,
+        from: rollout.from,
+        to: rollout.to,
+        changes: has_work || !is_there,
+        joins: unfinished.filter(|_| effect != Effect::Starts),
+        supersedes: unfinished.filter(|_| effect == Effect::Starts),
+        services: explain::services(state, &rollout, &all_work),
+        warnings: explain::warnings(state, &all_work, &goal.orphans),
+    };
+    Proposal { plan, spec: goal.spec, rollout, targets: goal.targets, effect }
+}
+
+/// Stores a proposal that was made for this same state. Returns the rollout to wait for, if any.
+pub fn accept(
+    state: &mut StackState,
+    heard: &Heard,
+    proposal: Proposal,
+    now: Timestamp,
+) -> (Option<RolloutId>, Vec<Step>) {
+    let Proposal { rollout, spec, targets, effect, .. } = proposal;
+    let mut journal = Journal::new(state, heard, now);
+    let id = match effect {
+        Effect::Nothing => None,
+        Effect::Repeats(id) => Some(id),
+        Effect::Joins(id) => {
+            if let Some(open) =
+                journal.state.rollouts.get(&id).filter(|open| open.requests.len() < KEPT_REQUESTS)
+            {
+                let requests = [&open.requests[..], &rollout.requests[..]].concat();
+                journal.put(Change::Rollout(Rollout { requests, ..open.clone() }));
+            }
+            Some(id)
+        }
+        Effect::Starts => {
+            if let Some(open) = journal.state.unfinished_rollout().cloned() {
+                let took_over = format!("rollout {} took over, toward revision {}", rollout.id, rollout.to);
+                let reason =
+                    open.reason.as_ref().map_or(took_over.clone(), |why| format!("{why}; then {took_over}"));
+                ending::end(&mut journal, open, RolloutState::Superseded, Some(reason));
+            }
+            if !journal.state.revisions.contains_key(&rollout.to) {
+                journal.put(Change::Revision(Revision { number: rollout.to, created_at: now, spec }));
+            }
+            journal.change_stack(|stack| (stack.revision, stack.targets) = (rollout.to, targets));
+            let (id, message) = (rollout.id, ending::summary(&rollout));
+            journal.put(Change::Rollout(Rollout { started_at: now, ..rollout }));
+            journal.stack_event(EventKind::RolloutStarted, message);
+            Some(id)
+        }
+    };
+    (id, journal.finish().steps)
+}
+
+/// The goal of staying as the stack is.
+fn stay(state: &StackState, kind: RolloutKind) -> Result<Goal, ApiError> {
+    let stack = &state.stack;
+    let Some(revision) = state.revisions.get(&stack.revision) else {
+        return Err(
+            ApiError::refused(format!("{} has not been deployed", stack.name)).hint("run `rollwright up`")
+        );
+    };
+    Ok(Goal {
+        kind,
+        revision: revision.number,
+        spec: revision.spec.clone(),
+        targets: stack.targets.clone(),
+        scope: BTreeSet::new(),
+        orphans: Vec::new(),
+    })
+}
+
+/// Whether the latest rollout has left the stack somewhere other than a good revision.
+fn is_astray(state: &StackState) -> bool {
+    state.latest_rollout().is_some_and(|latest| {
+        (!latest.state.is_final() || latest.state == RolloutState::Failed) && latest.from != Some(latest.to)
+    })
+}
+
+fn up_goal(state: &StackState, request: &UpRequest) -> Result<Goal, ApiError> {
+    let merged = merge(state, request)?;
+    let newest = state.revisions.keys().next_back().copied();
+    let mut known = [Some(state.stack.revision), state.last_good(), newest].into_iter().flatten();
+    let same =
+        known.find(|number| state.revisions.get(number).is_some_and(|known| *known.spec == merged.spec));
+    let revision = same.unwrap_or(newest.unwrap_or_default().next());
+    let target = |(name, spec): (&ServiceName, &model::spec::ServiceSpec)| {
+        let scaled = state.stack.targets.get(name).filter(|_| !merged.selected.contains(name));
+        (name.clone(), Target { revision, replicas: scaled.map_or(spec.replicas, |target| target.replicas) })
+    };
+    let goes_back = Some(revision) == state.last_good() && is_astray(state);
+    Ok(Goal {
+        kind: if goes_back { RolloutKind::Rollback } else { RolloutKind::Update },
+        revision,
+        targets: merged.spec.services.iter().map(target).collect(),
+        spec: Arc::new(merged.spec),
+        scope: merged.selected,
+        orphans: merged.orphans,
+    })
+}
+
+fn rollback_goal(state: &StackState, asked: Option<RevisionNumber>) -> Result<Goal, ApiError> {
+    let here = stay(state, RolloutKind::Rollback)?;
+    let good = &state.stack.good;
+    let number = match (asked, state.unfinished_rollout()) {
+        (Some(number), _) => Some(number),
+        // Two people who ask for a rollback at once want one, not one and its undoing.
+        (None, Some(open)) if open.kind == RolloutKind::Rollback && open.state.is_moving() => Some(open.to),
+        (None, open) if open.is_some() || is_astray(state) => state.last_good(),
+        (None, _) => good.len().checked_sub(2).map(|index| good[index]),
+    };
+    let see_history = "`rollwright history` lists the revisions that are kept";
+    let Some(number) = number else {
+        let message = format!("{} has no earlier good revision to go back to", state.stack.name);
+        return Err(ApiError::refused(message).hint(see_history));
+    };
+    let Some(revision) = state.revisions.get(&number) else {
+        return Err(
+            ApiError::refused(format!("{} has no revision {number}", state.stack.name)).hint(see_history)
+        );
+    };
+    let target = |(name, spec): (&ServiceName, &model::spec::ServiceSpec)| {
+        let current = here.targets.get(name).map(|target| target.replicas);
+        let replicas =
+            current.filter(|&count| check_replicas(name, spec, count).is_ok()).unwrap_or(spec.replicas);
+        (name.clone(), Target { revision: number, replicas })
+    };
+    Ok(Goal {
+        revision: number,
+        spec: revision.spec.clone(),
+        targets: revision.spec.services.iter().map(target).collect(),
+        scope: revision.spec.services.keys().cloned().collect(),
+        ..here
+    })
+}
+
+fn scale_goal(state: &StackState, counts: &BTreeMap<ServiceName, u32>) -> Result<Goal, ApiError> {
+    let mut goal = stay(state, RolloutKind::Update)?;
+    for (name, &replicas) in counts {
+        let (Some(target), Some(spec)) = (goal.targets.get_mut(name), state.current_service(name)) else {
+            return Err(no_such_service(name, state.stack.targets.keys()));
+        };
+        check_replicas(name, spec, replicas)?;
+        target.replicas = replicas;
+        goal.scope.insert(name.clone());
+    }
+    // A rollout that only scales may be superseded by another. Any other would lose its failure counts.
+    if let Some(open) = state.unfinished_rollout().filter(|open| open.from != Some(open.to)) {
+        let message = format!("cannot scale while rollout {} is {}", open.id, open.state);
+        let hint = if open.state.is_moving() {
+            "wait for it with `rollwright wait`, or change `replicas` in the file and run `rollwright up`"
+        } else {
+            "end it with `rollwright rollback`, or with `rollwright up` and a mended file"
+        };
+        return Err(ApiError::refused(message).hint(hint));
+    }
+    Ok(goal)
+}

@@ -1,0 +1,204 @@
+//! Says what a proposal would change and why, for `plan`.
+
+use std::collections::BTreeMap;
+
+use model::ServiceName;
+use model::api::{Action, ServicePlan};
+use model::policy::Order;
+use model::rollout::{Rollout, ServiceRollout};
+use model::spec::{Completion, Driver, Launch, ServiceSpec};
+
+use crate::StackState;
+use crate::leg::{Leg, Survey};
+use crate::work::Work;
+
+pub(crate) fn services(
+    state: &StackState,
+    rollout: &Rollout,
+    work: &BTreeMap<ServiceName, Work>,
+) -> Vec<ServicePlan> {
+    let plan = |service: &ServiceRollout| match work.get(&service.name) {
+        Some(work) => {
+            let (action, reasons) = action(state, work);
+            Some(service_plan(service, &work.leg, work.survey, action, reasons))
+        }
+        None => {
+            let spec = state.current_service(&service.name)?;
+            let target = model::stack::Target { revision: rollout.to, replicas: 0 };
+            let leg = Leg::new(state, rollout, &service.name, target, spec);
+            let occupied = u32::try_from(state.occupied(&service.name).count()).unwrap_or(u32::MAX);
+            let reason = format!("it is not in revision {}; it goes once the rest has succeeded", rollout.to);
+            Some(service_plan(
+                service,
+                &leg,
+                Survey { occupied, ..Survey::default() },
+                Action::Remove,
+                vec![reason],
+            ))
+        }
+    };
+    rollout.services.iter().filter_map(plan).collect()
+}
+
+fn service_plan(
+    service: &ServiceRollout,
+    leg: &Leg,
+    survey: Survey,
+    action: Action,
+    reasons: Vec<String>,
+) -> ServicePlan {
+    ServicePlan {
+        name: service.name.clone(),
+        action,
+        reasons,
+        replicas_before: survey.occupied,
+        replicas: leg.target.replicas,
+        slots_to_replace: survey.replace + survey.retry,
+        after: service.after.clone(),
+        order: leg.order,
+        order_reason: leg.order_reason.clone(),
+        parallelism: leg.policy.parallelism,
+        delay: leg.policy.delay,
+        monitor: leg.policy.monitor,
+        failure_action: leg.policy.failure_action,
+        canary: leg.canary && survey.replace > 0,
+        ready_by: ready_by(&leg.spec.launch),
+    }
+}
+
+fn action(state: &StackState, Work { leg, survey }: &Work) -> (Action, Vec<String>) {
+    let Some(before) = state.current_service(&leg.name) else { return (Action::Create, Vec::new()) };
+    let pins = state.occupied(&leg.name).flat_map(|slot| slot.pins());
+    let running =
+        pins.filter(|&pin| !leg.is_on_target(pin)).find_map(|pin| state.service(pin.revision, &leg.name));
+    let mut reasons = launch_differences(&running.unwrap_or(before).launch, &leg.spec.launch);
+    if survey.add + survey.remove > 0 {
+        reasons.push(format!("replicas: {} to {}", survey.occupied, leg.target.replicas));
+    }
+    if survey.retry > 0 {
+        reasons
+            .push(format!("{} of {} slots are not ready, or not yet proven", survey.retry, survey.occupied));
+    }
+    reasons.extend(setting_differences(before, &leg.spec));
+    let action = if survey.replace > 0 {
+        Action::Replace
+    } else if survey.add + survey.remove > 0 {
+        Action::Scale
+    } else if survey.retry > 0 {
+        Action::Retry
+    } else if reasons.is_empty() {
+        Action::Keep
+    } else {
+        Action::Configure
+    };
+    (action, reasons)
+}
+
+fn changed<'a>(keys: impl IntoIterator<Item = (&'a str, bool)>) -> impl Iterator<Item = String> {
+    keys.into_iter().filter(|(_, differs)| *differs).map(|(key, _)| format!("{key} changed"))
+}
+
+fn launch_differences(old: &Launch, new: &Launch) -> Vec<String> {
+    let (Driver::Process(was), Driver::Process(is)) = (&old.driver, &new.driver);
+    let mut reasons: Vec<_> = changed([
+        ("bundle", was.bundle != is.bundle),
+        ("command", was.command != is.command),
+        ("working_dir", was.working_dir != is.working_dir),
+        ("ports", old.ports != new.ports),
+        ("expose", old.expose != new.expose),
+        ("ready", old.ready != new.ready),
+        ("healthcheck", old.healthcheck != new.healthcheck),
+        ("restart policy", old.restart != new.restart),
+        ("the meaning of exit code 0", old.completion != new.completion),
+        ("stop_signal", old.stop_signal != new.stop_signal),
+        ("stop_grace_period", old.stop_grace != new.stop_grace),
+        ("data", old.data != new.data),
+    ])
+    .collect();
+
+    // Values may be secret, so only names are shown.
+    let removed = old.environment.keys().filter(|name| !new.environment.contains_key(*name));
+    let variables = new.environment.iter().filter_map(|(name, value)| match old.environment.get(name) {
+        None => Some(format!("{name} added")),
+        Some(before) => (before != value).then(|| format!("{name} changed")),
+    });
+    let variables: Vec<_> = variables.chain(removed.map(|name| format!("{name} removed"))).collect();
+    if !variables.is_empty() {
+        reasons.push(format!("environment: {}", variables.join(", ")));
+    }
+    if old.recreated != new.recreated {
+        reasons.push("--force-recreate".to_owned());
+    }
+    reasons
+}
+
+fn setting_differences(old: &ServiceSpec, new: &ServiceSpec) -> impl Iterator<Item = String> {
+    changed([
+        ("depends_on", old.depends_on != new.depends_on),
+        ("update_config", old.update != new.update),
+        ("rollback_config", old.rollback != new.rollback),
+        ("ready_deadline", old.ready_deadline != new.ready_deadline),
+        ("deadline", old.deadline != new.deadline),
+        ("drain", old.drain != new.drain),
+        ("max_attempts", old.max_attempts != new.max_attempts),
+        ("max_failed_slots", old.max_failed_slots != new.max_failed_slots),
+        ("keep_on_rollback", old.keep_on_rollback != new.keep_on_rollback),
+        ("canary", old.canary != new.canary),
+    ])
+}
+
+fn ready_by(launch: &Launch) -> String {
+    match (&launch.ready, &launch.healthcheck, launch.tcp_targets().next()) {
+        _ if launch.completion == Completion::Required => "exiting with code 0".to_owned(),
+        (Some(ready), ..) => match &ready.http {
+            Some(path) => format!("GET {path} on port {}", ready.port),
+            None => format!("accepting connections on port {}", ready.port),
+        },
+        (None, Some(_), _) => "its healthcheck".to_owned(),
+        (None, None, Some(port)) => format!("accepting connections on port {port}"),
+        (None, None, None) => "running".to_owned(),
+    }
+}
+
+/// Names each promise that cannot hold for a service that is about to change.
+pub(crate) fn warnings(
+    state: &StackState,
+    work: &BTreeMap<ServiceName, Work>,
+    orphans: &[ServiceName],
+) -> Vec<String> {
+    let mut warnings = Vec::new();
+    for (name, Work { leg, survey }) in work.iter().filter(|(_, work)| !work.is_empty()) {
+        let launch = &leg.spec.launch;
+        for port in launch.ports.iter().filter(|port| !port.is_proxied()) {
+            let number = port.host_port().unwrap_or(port.target);
+            warnings.push(format!(
+                "{name}: port {number} bypasses the proxy, so its traffic is neither drained nor held"
+            ));
+        }
+        if survey.replace == 0 {
+            continue;
+        }
+        let process_has_no_bundle =
+            matches!(&launch.driver, Driver::Process(process) if process.bundle.is_none());
+        if process_has_no_bundle {
+            warnings.push(format!(
+                "{name}: it has no bundle, so a rollback restores its settings but not its files"
+            ));
+        }
+        if launch.is_stateful() {
+            warnings.push(format!("{name}: a rollback does not undo changes to its data"));
+        }
+        if leg.order == Order::StartFirst && launch.is_stateful() {
+            warnings.push(format!("{name}: start-first lets two instances share a slot's data for a moment"));
+        }
+        if leg.spec.keep_on_rollback == Some(true) && !leg.goes_back && state.last_good().is_some() {
+            warnings.push(format!(
+                "{name}: keep_on_rollback leaves it on the new revision if another service fails"
+            ));
+        }
+    }
+    let orphan =
+        |name| format!("{name} is no longer in the file and keeps running; --remove-orphans removes it");
+    warnings.extend(orphans.iter().map(orphan));
+    warnings
+}

@@ -1,0 +1,134 @@
+//! Makes a whole revision out of what `up` was given and what the stack already runs.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use model::ServiceName;
+use model::api::{ApiError, UpRequest};
+use model::limits::{PORTS_PER_STACK, REPLICAS_PER_SERVICE, SERVICES_PER_STACK};
+use model::port::{Listen, Port};
+use model::spec::{Launch, ServiceSpec, StackSpec};
+
+use crate::StackState;
+use crate::dependencies::Dependencies;
+
+pub(crate) struct Merged {
+    pub spec: StackSpec,
+    /// The services that come from the file. The others stay as they are.
+    pub selected: BTreeSet<ServiceName>,
+    /// Gone from the file, and left running.
+    pub orphans: Vec<ServiceName>,
+}
+
+pub(crate) fn merge(state: &StackState, request: &UpRequest) -> Result<Merged, ApiError> {
+    let file = &request.spec.services;
+    if let Some(unknown) = request.services.iter().find(|name| !file.contains_key(name)) {
+        return Err(no_such_service(unknown, file.keys()));
+    }
+    let selected = match (request.services.is_empty(), request.no_deps) {
+        (true, _) => file.keys().cloned().collect(),
+        (false, true) => request.services.iter().cloned().collect(),
+        (false, false) => Dependencies::new(file).closure(&request.services),
+    };
+    let mut services = BTreeMap::new();
+    for (name, spec) in file.iter().filter(|(name, _)| selected.contains(name)) {
+        // As in Compose, naming services does not recreate what they depend on.
+        let recreate =
+            request.force_recreate && (request.services.is_empty() || request.services.contains(name));
+        let launch = Arc::new(inherit(state, name, &spec.launch, recreate));
+        services.insert(name.clone(), ServiceSpec { launch, ..spec.clone() });
+    }
+
+    let mut orphans = Vec::new();
+    let stack = &state.stack;
+    for name in stack.targets.keys().chain(stack.origins.keys()) {
+        let Some(spec) = state.current_service(name).filter(|_| !services.contains_key(name)) else {
+            continue;
+        };
+        if !file.contains_key(name) && !request.inactive.contains(name) {
+            // One that only a rollout still on trial has added goes with that rollout.
+            let is_established = stack.origins.contains_key(name) || stack.good.is_empty();
+            if request.remove_orphans || !is_established {
+                continue;
+            }
+            orphans.push(name.clone());
+        }
+        services.insert(name.clone(), spec.clone());
+    }
+    let spec = StackSpec { services, stop_first_parallelism: request.spec.stop_first_parallelism };
+    check(&spec, &selected)?;
+    Ok(Merged { spec, selected, orphans })
+}
+
+pub(crate) fn no_such_service<'a>(
+    name: &ServiceName,
+    known: impl Iterator<Item = &'a ServiceName>,
+) -> ApiError {
+    let known: Vec<_> = known.map(ServiceName::as_str).collect();
+    ApiError::refused(format!("there is no service {name}"))
+        .hint(format!("the services are: {}", known.join(", ")))
+}
+
+/// Carries over what the manager, not the file, has decided: chosen ports and the recreate count.
+fn inherit(state: &StackState, name: &ServiceName, launch: &Launch, recreate: bool) -> Launch {
+    let known = [&state.stack.targets, &state.stack.origins].map(|targets| targets.get(name));
+    let earlier = known.into_iter().flatten().filter_map(|target| state.service(target.revision, name));
+    let heirs: Vec<_> = earlier.map(|spec| (heir(launch, &spec.launch), &spec.launch)).collect();
+    let unchanged = heirs.iter().find(|(heir, earlier)| *heir == ***earlier);
+    let mut launch = unchanged.or(heirs.first()).map_or(launch, |(heir, _)| heir).clone();
+    if recreate {
+        let specs = state.revisions.values().filter_map(|revision| revision.spec.services.get(name));
+        launch.recreated = specs.map(|spec| spec.launch.recreated + 1).max().unwrap_or(0);
+    }
+    launch
+}
+
+fn heir(launch: &Launch, earlier: &Launch) -> Launch {
+    let mut heir = Launch { recreated: earlier.recreated, ..launch.clone() };
+    let mut choices: Vec<&Port> = earlier.ports.iter().collect();
+    for port in heir.ports.iter_mut().filter(|port| port.host_port().is_none()) {
+        let identity = |port: &Port| (port.target, port.host_ip, port.published, port.transport);
+        if let Some(index) = choices.iter().position(|choice| identity(choice) == identity(port)) {
+            port.chosen = choices.remove(index).chosen;
+        }
+    }
+    heir
+}
+
+/// The loader has checked the file, but not beside the services that stay, and a client may be any program.
+fn check(spec: &StackSpec, selected: &BTreeSet<ServiceName>) -> Result<(), ApiError> {
+    if spec.services.len() > SERVICES_PER_STACK {
+        return Err(ApiError::refused(format!("a stack may have {SERVICES_PER_STACK} services at most")));
+    }
+    if spec.services.values().map(|service| service.launch.ports.len()).sum::<usize>() > PORTS_PER_STACK {
+        return Err(ApiError::refused(format!("a stack may publish {PORTS_PER_STACK} ports at most")));
+    }
+    let mut taken: Vec<(Listen, &ServiceName)> = Vec::new();
+    let (staying, given): (Vec<_>, Vec<_>) =
+        spec.services.iter().partition(|(name, _)| !selected.contains(name));
+    for (name, service) in staying.into_iter().chain(given) {
+        check_replicas(name, service, service.replicas)?;
+        for (index, listen) in
+            service.launch.ports.iter().enumerate().filter_map(|(i, p)| Some((i, p.listen()?)))
+        {
+            if let Some((_, owner)) = taken.iter().find(|(other, _)| other.overlaps(listen)) {
+                let error = ApiError::refused(format!("{name} cannot publish {listen}, as {owner} does"));
+                let hint = format!(
+                    "if {name} takes the place of {owner}, add --remove-orphans; else pick another port"
+                );
+                return Err(error.hint(hint).about(name, Some(index)));
+            }
+            taken.push((listen, name));
+        }
+    }
+    Ok(())
+}
+
+pub(crate) fn check_replicas(name: &ServiceName, spec: &ServiceSpec, replicas: u32) -> Result<(), ApiError> {
+    let why = match spec.launch.exclusive_because() {
+        _ if replicas > REPLICAS_PER_SERVICE => format!("the limit is {REPLICAS_PER_SERVICE}"),
+        Some(why) if replicas > 1 => why,
+        _ => return Ok(()),
+    };
+    Err(ApiError::refused(format!("{name} cannot have {replicas} replicas: {why}")).about(name, None))
+}

@@ -1,0 +1,120 @@
+//! All that is stored about one stack, and the changes to it.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use model::event::Event;
+use model::rollout::Rollout;
+use model::slot::Slot;
+use model::spec::{Launch, ServiceSpec};
+use model::stack::{Revision, Stack};
+use model::{Generation, RevisionNumber, RolloutId, ServiceName, SlotName, SlotNumber, StackName};
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct StackState {
+    pub stack: Stack,
+    pub revisions: BTreeMap<RevisionNumber, Revision>,
+    pub rollouts: BTreeMap<RolloutId, Rollout>,
+    pub slots: BTreeMap<SlotName, Slot>,
+    pub events: BTreeMap<u64, Event>,
+}
+
+/// A write to one key of the store.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Change {
+    Stack(Stack),
+    Revision(Revision),
+    Rollout(Rollout),
+    Slot(Slot),
+    Event(Event),
+    DropRevision(RevisionNumber),
+    DropRollout(RolloutId),
+    DropSlot(SlotName),
+    DropEvent(u64),
+}
+
+/// A few changes that must be stored together.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Step(pub Vec<Change>);
+
+impl StackState {
+    /// A stack that has never been deployed.
+    pub fn new(name: StackName) -> Self {
+        let stack = Stack {
+            name,
+            generation: Generation(0),
+            revision: RevisionNumber(0),
+            targets: BTreeMap::new(),
+            origins: BTreeMap::new(),
+            settled: Generation(0),
+            good: Vec::new(),
+            removal: None,
+        };
+        Self {
+            stack,
+            revisions: BTreeMap::new(),
+            rollouts: BTreeMap::new(),
+            slots: BTreeMap::new(),
+            events: BTreeMap::new(),
+        }
+    }
+
+    pub fn apply(&mut self, change: Change) {
+        match change {
+            Change::Stack(stack) => self.stack = stack,
+            Change::Revision(revision) => drop(self.revisions.insert(revision.number, revision)),
+            Change::Rollout(rollout) => drop(self.rollouts.insert(rollout.id, rollout)),
+            Change::Slot(slot) => drop(self.slots.insert(slot.name.clone(), slot)),
+            Change::Event(event) => drop(self.events.insert(event.sequence, event)),
+            Change::DropRevision(number) => drop(self.revisions.remove(&number)),
+            Change::DropRollout(id) => drop(self.rollouts.remove(&id)),
+            Change::DropSlot(name) => drop(self.slots.remove(&name)),
+            Change::DropEvent(sequence) => drop(self.events.remove(&sequence)),
+        }
+    }
+
+    pub fn latest_rollout(&self) -> Option<&Rollout> {
+        self.rollouts.values().next_back()
+    }
+
+    /// Only the latest rollout can be unfinished.
+    pub fn unfinished_rollout(&self) -> Option<&Rollout> {
+        self.latest_rollout().filter(|rollout| !rollout.state.is_final())
+    }
+
+    pub fn last_good(&self) -> Option<RevisionNumber> {
+        self.stack.good.last().copied()
+    }
+
+    pub fn service(&self, revision: RevisionNumber, name: &ServiceName) -> Option<&ServiceSpec> {
+        self.revisions.get(&revision)?.spec.services.get(name)
+    }
+
+    /// The spec that a service is on or heading for; for one being removed, the spec it last had.
+    pub fn current_service(&self, name: &ServiceName) -> Option<&ServiceSpec> {
+        let known = self.stack.targets.get(name).or_else(|| self.stack.origins.get(name));
+        let pinned = || self.occupied(name).find_map(|slot| slot.current).map(|pin| pin.revision);
+        self.service(known.map(|target| target.revision).or_else(pinned)?, name)
+    }
+
+    pub fn slots_of(&self, service: &ServiceName) -> impl Iterator<Item = &Slot> + use<'_> {
+        let name = |number| SlotName { service: service.clone(), number: SlotNumber(number) };
+        self.slots.range(name(0)..=name(u32::MAX)).map(|(_, slot)| slot)
+    }
+
+    pub fn occupied(&self, service: &ServiceName) -> impl Iterator<Item = &Slot> + use<'_> {
+        self.slots_of(service).filter(|slot| slot.current.is_some())
+    }
+
+    /// Services that are wanted, or still have a pin.
+    pub fn service_names(&self) -> BTreeSet<ServiceName> {
+        let occupied = self.slots.values().filter(|slot| slot.current.is_some());
+        self.stack.targets.keys().chain(occupied.map(|slot| &slot.name.service)).cloned().collect()
+    }
+
+    /// The revisions in which a service has this launch. Moving between them replaces nothing.
+    pub(crate) fn revisions_with(&self, service: &ServiceName, launch: &Launch) -> BTreeSet<RevisionNumber> {
+        let has_it =
+            |number: &RevisionNumber| self.service(*number, service).is_some_and(|s| *s.launch == *launch);
+        self.revisions.keys().copied().filter(has_it).collect()
+    }
+}
