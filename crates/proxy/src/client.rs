@@ -1,0 +1,159 @@
+//! A client's socket, and the clocks that say when it has been quiet for too long.
+
+use std::io::{self, IoSlice};
+use std::net::SocketAddr;
+use std::pin::Pin;
+use std::sync::{Arc, Mutex};
+use std::task::{Context, Poll, ready};
+
+use bytes::Bytes;
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
+use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
+use tokio::net::TcpStream;
+use tokio::time::Instant;
+
+use crate::{Settings, lock, relay};
+
+/// Shared by the HTTP connection that reads and writes it and by the requests on it.
+#[derive(Clone)]
+pub struct Client(Arc<Mutex<State>>);
+
+struct State {
+    stream: TcpStream,
+    /// Bytes that were read and put back.
+    unread: Bytes,
+    busy: usize,
+    quiet_since: Instant,
+    /// When the first byte arrived of a request's head that is still incomplete.
+    head_since: Option<Instant>,
+    /// Since when the client has taken none of what we have for it.
+    blocked_since: Option<Instant>,
+}
+
+/// Keeps the connection from counting as idle.
+pub struct Busy(Client);
+
+impl Client {
+    pub fn new(stream: TcpStream) -> Self {
+        Self(Arc::new(Mutex::new(State {
+            stream,
+            unread: Bytes::new(),
+            busy: 0,
+            quiet_since: Instant::now(),
+            head_since: None,
+            blocked_since: None,
+        })))
+    }
+
+    pub fn local_address(&self) -> io::Result<SocketAddr> {
+        lock(&self.0).stream.local_addr()
+    }
+
+    pub fn keep_alive(&self) {
+        relay::keep_alive(&lock(&self.0).stream);
+    }
+
+    /// Puts bytes back, to be read before anything else.
+    pub fn unread(&self, bytes: Bytes) {
+        let unread = &mut lock(&self.0).unread;
+        *unread = if unread.is_empty() { bytes } else { [&bytes[..], unread].concat().into() };
+    }
+
+    pub fn busy(&self) -> Busy {
+        let mut state = lock(&self.0);
+        state.busy += 1;
+        state.head_since = None;
+        Busy(self.clone())
+    }
+
+    /// When to give up on the client if nothing changes. `None` while a request is under way.
+    pub fn deadline(&self, settings: &Settings, h2: bool) -> Option<Instant> {
+        let state = lock(&self.0);
+        match (state.blocked_since, state.head_since) {
+            (Some(since), _) => Some(since + settings.idle),
+            _ if state.busy > 0 => None,
+            // In h2, bytes between requests are pings and window updates.
+            (_, Some(since)) if !h2 => Some(since + settings.header),
+            _ => Some(state.quiet_since + settings.idle),
+        }
+    }
+
+    /// Whether the client has stopped sending, even if we have not read that far.
+    pub fn has_closed(&self) -> bool {
+        self.reports(PollFlags::RDHUP)
+    }
+
+    pub fn was_reset(&self) -> bool {
+        self.reports(PollFlags::empty())
+    }
+
+    /// The kernel adds errors and full hang-ups to whatever is asked for.
+    fn reports(&self, events: PollFlags) -> bool {
+        let state = lock(&self.0);
+        poll(&mut [PollFd::new(&state.stream, events)], Some(&Timespec::default())) == Ok(1)
+    }
+
+    fn write_with(
+        &self,
+        write: impl FnOnce(Pin<&mut TcpStream>) -> Poll<io::Result<usize>>,
+    ) -> Poll<io::Result<usize>> {
+        let mut state = lock(&self.0);
+        let written = write(Pin::new(&mut state.stream));
+        if written.is_pending() {
+            state.blocked_since.get_or_insert_with(Instant::now);
+        } else if state.blocked_since.take().is_some() {
+            state.quiet_since = Instant::now();
+        }
+        written
+    }
+}
+
+impl Drop for Busy {
+    fn drop(&mut self) {
+        let mut state = lock(&self.0.0);
+        state.busy -= 1;
+        state.quiet_since = Instant::now();
+    }
+}
+
+impl AsyncRead for Client {
+    fn poll_read(self: Pin<&mut Self>, cx: &mut Context<'_>, buf: &mut ReadBuf<'_>) -> Poll<io::Result<()>> {
+        let mut state = lock(&self.0);
+        if state.unread.is_empty() {
+            ready!(Pin::new(&mut state.stream).poll_read(cx, buf))?;
+        } else {
+            let count = state.unread.len().min(buf.remaining());
+            buf.put_slice(&state.unread.split_to(count));
+        }
+        if state.busy == 0 {
+            state.head_since.get_or_insert_with(Instant::now);
+        }
+        Poll::Ready(Ok(()))
+    }
+}
+
+impl AsyncWrite for Client {
+    fn poll_write(self: Pin<&mut Self>, cx: &mut Context<'_>, bytes: &[u8]) -> Poll<io::Result<usize>> {
+        self.write_with(|stream| stream.poll_write(cx, bytes))
+    }
+
+    fn poll_write_vectored(
+        self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+        slices: &[IoSlice<'_>],
+    ) -> Poll<io::Result<usize>> {
+        self.write_with(|stream| stream.poll_write_vectored(cx, slices))
+    }
+
+    fn is_write_vectored(&self) -> bool {
+        true
+    }
+
+    fn poll_flush(self: Pin<&mut Self>, _: &mut Context<'_>) -> Poll<io::Result<()>> {
+        Poll::Ready(Ok(()))
+    }
+
+    fn poll_shutdown(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+        Pin::new(&mut lock(&self.0).stream).poll_shutdown(cx)
+    }
+}

@@ -1,0 +1,205 @@
+//! Serves one client connection from its first byte to its last.
+
+use std::convert::Infallible;
+use std::future::poll_fn;
+use std::net::SocketAddr;
+use std::pin::{Pin, pin};
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::{Arc, Mutex};
+use std::task::{Context, Poll};
+use std::time::Duration;
+
+use futures_util::FutureExt;
+use hyper::body::Incoming;
+use hyper::server::conn::{http1, http2};
+use hyper::service::service_fn;
+use hyper::{Request, Response};
+use hyper_util::rt::{TokioExecutor, TokioIo};
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::net::TcpStream;
+use tokio::time::{Instant, Sleep, sleep, timeout};
+
+use crate::body::ResponseBody;
+use crate::client::Client;
+use crate::forward::{Session, forward};
+use crate::headers::Origin;
+use crate::lease::Outcome;
+use crate::listener::Lifecycle;
+use crate::lock;
+use crate::port::{Applicant, Port};
+use crate::relay::relay;
+use crate::settings::{BUFFER_BYTES, HEAD_BYTES};
+use crate::sniff::{Probe, Spoken, sniff};
+
+const LINGER: Duration = Duration::from_secs(2);
+const H2_STREAMS: u32 = 250;
+const H2_STREAM_WINDOW: u32 = BUFFER_BYTES as u32;
+/// Room for every stream's window, so that one stalled upload does not stall the others.
+const H2_CONNECTION_WINDOW: u32 = H2_STREAM_WINDOW * H2_STREAMS;
+
+type Answer = Pin<Box<dyn Future<Output = Result<Response<ResponseBody>, Infallible>> + Send>>;
+
+/// Each stage is boxed, so that a connection holds the memory of its current stage alone.
+pub async fn serve(stream: TcpStream, peer: SocketAddr, port: Arc<Port>, lifecycle: Arc<Lifecycle>) {
+    let _ = stream.set_nodelay(true);
+    let mut client = Client::new(stream);
+    let h2 = match Box::pin(sniff(&mut client, &port)).await {
+        Some(Spoken::Tcp(probe)) => return Box::pin(serve_tcp(client, &port, probe)).await,
+        Some(Spoken::Http1) => false,
+        Some(Spoken::Http2) => true,
+        None => return,
+    };
+    let Some(origin) = client.local_address().ok().and_then(|local| Origin::new(peer, local)) else { return };
+    let session = Arc::new(Session { client, origin, port, lifecycle, upgraded: Mutex::default() });
+    if h2 {
+        return Box::pin(serve_h2(session)).await;
+    }
+    if !Box::pin(serve_h1(&session)).await {
+        return;
+    }
+    let upgraded = lock(&session.upgraded).take();
+    if let Some((backend, _lease)) = upgraded {
+        session.client.keep_alive();
+        Box::pin(relay(session.client.clone(), TokioIo::new(backend))).await;
+    } else {
+        Box::pin(linger(session.client.clone())).await;
+    }
+}
+
+fn answer(session: &Arc<Session>, request: Request<Incoming>) -> Answer {
+    Box::pin(forward(session.clone(), request, session.client.busy()).map(Ok))
+}
+
+/// Returns false if the client timed out.
+async fn serve_h1(session: &Arc<Session>) -> bool {
+    let mut connection = http1::Builder::new()
+        .header_read_timeout(None)
+        .title_case_headers(true)
+        .max_header_size(HEAD_BYTES as usize)
+        .max_buf_size(BUFFER_BYTES)
+        .serve_connection(
+            TokioIo::new(session.client.clone()),
+            service_fn(|request| answer(session, request)),
+        );
+    let mut timer = pin!(sleep(session.port.settings.idle));
+    let ended = poll_fn(|cx| match connection.poll_unpin(cx) {
+        Poll::Ready(_) => Poll::Ready(true),
+        Poll::Pending => poll_timed_out(cx, timer.as_mut(), session, false).map(|()| false),
+    })
+    .await;
+    // What followed an upgrade's request belongs to the new protocol.
+    session.client.unread(connection.into_parts().read_buf.to_vec().into());
+    ended
+}
+
+async fn serve_h2(session: Arc<Session>) {
+    let asked = AtomicBool::new(false);
+    let service = service_fn(|request| {
+        asked.store(true, Relaxed);
+        answer(&session, request)
+    });
+    let connection = http2::Builder::new(TokioExecutor::new())
+        .max_concurrent_streams(H2_STREAMS)
+        .initial_stream_window_size(H2_STREAM_WINDOW)
+        .initial_connection_window_size(H2_CONNECTION_WINDOW)
+        .max_header_list_size(HEAD_BYTES)
+        .max_send_buf_size(BUFFER_BYTES)
+        .serve_connection(TokioIo::new(session.client.clone()), service);
+    let mut connection = pin!(connection);
+    let mut timer = pin!(sleep(session.port.settings.idle));
+    // The first pass runs until a GOAWAY is due, and the second until the client has heeded it.
+    for leaving in [false, true] {
+        let ended = poll_fn(|cx| {
+            if connection.as_mut().poll(cx).is_ready() {
+                Poll::Ready(true)
+            } else if !leaving && asked.swap(false, Relaxed) && session.lifecycle.is_retiring() {
+                Poll::Ready(false)
+            } else {
+                poll_timed_out(cx, timer.as_mut(), &session, true).map(|()| false)
+            }
+        });
+        if ended.await || leaving {
+            return;
+        }
+        connection.as_mut().graceful_shutdown();
+        // Starts the idle clock again.
+        drop(session.client.busy());
+    }
+}
+
+/// The timer is moved only when it fires or would fire too late, so a request does not touch it.
+fn poll_timed_out(cx: &mut Context<'_>, mut timer: Pin<&mut Sleep>, session: &Session, h2: bool) -> Poll<()> {
+    let settings = &session.port.settings;
+    let deadline = session.client.deadline(settings, h2);
+    if let Some(sooner) = deadline.filter(|&deadline| deadline < timer.deadline()) {
+        timer.as_mut().reset(sooner);
+    }
+    while timer.as_mut().poll(cx).is_ready() {
+        if deadline.is_some_and(|deadline| deadline <= timer.deadline()) {
+            return Poll::Ready(());
+        }
+        timer.as_mut().reset(deadline.unwrap_or_else(|| Instant::now() + settings.idle));
+    }
+    Poll::Pending
+}
+
+/// Closing over unread bytes sends a reset, which can destroy an answer that the client has yet to read.
+async fn linger(mut client: Client) {
+    let discard = async {
+        let mut space = Vec::with_capacity(16 << 10);
+        while let Ok(1..) = client.read_buf(&mut space).await {
+            space.clear();
+        }
+    };
+    let _ = timeout(LINGER, discard).await;
+}
+
+async fn serve_tcp(mut client: Client, port: &Port, probe: Option<Probe>) {
+    let opened = match probe {
+        Some(probe) => Some(probe),
+        None => Box::pin(connect(&client, port)).await,
+    };
+    let Some(Probe { mut lease, stream, greeting }) = opened else { return };
+    lease.endpoint.mark_reachable(port);
+    lease.outcome = Outcome::Relayed;
+    client.keep_alive();
+    if client.write_all(&greeting).await.is_ok() {
+        relay(client, stream).await;
+    }
+}
+
+async fn connect(client: &Client, port: &Port) -> Option<Probe> {
+    let caller = Caller { client, arrived: Instant::now() };
+    let mut again = false;
+    loop {
+        let lease = port.admit(&caller, again).await.ok()?;
+        match lease.endpoint.connect().await {
+            Ok(stream) => return Some(Probe { lease, stream, greeting: Vec::new() }),
+            Err(error) => lease.endpoint.mark_unreachable(&error),
+        }
+        lease.end(Outcome::Unreachable);
+        again = true;
+    }
+}
+
+/// A TCP connection that wants a backend.
+struct Caller<'a> {
+    client: &'a Client,
+    arrived: Instant,
+}
+
+impl Applicant for Caller<'_> {
+    fn arrived(&self) -> Instant {
+        self.arrived
+    }
+
+    /// What it sends waits in the kernel.
+    fn bytes(&self) -> usize {
+        0
+    }
+
+    /// One that has only closed its half still wants its bytes delivered.
+    fn has_left(&self) -> bool {
+        self.client.was_reset()
+    }
+}

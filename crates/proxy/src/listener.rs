@@ -1,0 +1,103 @@
+//! Accepts connections on our copy of a listening socket.
+//!
+//! Other processes share the socket, so it is only ever closed, never shut down.
+
+use std::io::{self, ErrorKind};
+use std::os::fd::{AsFd, OwnedFd};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+use std::time::Duration;
+
+use tokio::net::TcpListener;
+use tokio::sync::Notify;
+use tokio::task::JoinSet;
+use tokio::time::sleep;
+
+use crate::connection;
+use crate::gauge::Gauge;
+use crate::port::Port;
+
+/// The wait after running out of descriptors or memory.
+pub const ACCEPT_PAUSE: Duration = Duration::from_millis(50);
+
+/// Whether the proxy is on its way out, and what it still waits for.
+#[derive(Default)]
+pub struct Lifecycle {
+    pub connections: Arc<Gauge>,
+    retiring: AtomicBool,
+    retired: Notify,
+}
+
+impl Lifecycle {
+    pub fn is_retiring(&self) -> bool {
+        self.retiring.load(SeqCst)
+    }
+
+    pub fn retire(&self) {
+        self.retiring.store(true, SeqCst);
+        self.retired.notify_one();
+    }
+
+    pub async fn finished(&self) {
+        self.retired.notified().await;
+        self.connections.empty().await;
+    }
+}
+
+pub struct Listener {
+    socket: Arc<TcpListener>,
+    accepting: JoinSet<()>,
+}
+
+impl Listener {
+    pub fn start(fd: OwnedFd, port: Arc<Port>, lifecycle: Arc<Lifecycle>) -> io::Result<Self> {
+        if !rustix::net::sockopt::socket_acceptconn(&fd)? {
+            return Err(io::Error::other("the socket is not listening"));
+        }
+        let socket = std::net::TcpListener::from(fd);
+        socket.set_nonblocking(true)?;
+        let socket = Arc::new(TcpListener::from_std(socket)?);
+        let mut accepting = JoinSet::new();
+        accepting.spawn(accept(socket.clone(), port, lifecycle));
+        Ok(Self { socket, accepting })
+    }
+
+    pub fn lend(&self) -> io::Result<OwnedFd> {
+        self.socket.as_fd().try_clone_to_owned()
+    }
+
+    /// Our descriptor is closed when this returns.
+    pub async fn close(mut self) {
+        self.accepting.shutdown().await;
+    }
+}
+
+/// There is no await between accepting a connection and handing it over, so an abort loses none.
+async fn accept(socket: Arc<TcpListener>, port: Arc<Port>, lifecycle: Arc<Lifecycle>) {
+    let mut failing = false;
+    loop {
+        let accepted = if lifecycle.connections.count() < port.settings.connections {
+            socket.accept().await
+        } else {
+            Err(io::Error::other("the limit on open files allows no more clients"))
+        };
+        match accepted {
+            Ok((stream, peer)) => {
+                failing = false;
+                let ticket = lifecycle.connections.enter();
+                let (port, lifecycle) = (port.clone(), lifecycle.clone());
+                tokio::spawn(async move {
+                    connection::serve(stream, peer, port, lifecycle).await;
+                    drop(ticket);
+                });
+            }
+            Err(error) if error.kind() == ErrorKind::ConnectionAborted => {}
+            Err(error) => {
+                if !std::mem::replace(&mut failing, true) {
+                    tracing::warn!("cannot accept connections for now: {error}");
+                }
+                sleep(ACCEPT_PAUSE).await;
+            }
+        }
+    }
+}

@@ -1,0 +1,169 @@
+//! The agent's side of the control protocol.
+
+use std::fs;
+use std::io::{self, ErrorKind};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures_util::future::join_all;
+use ipc::{Channel, DataDir};
+use model::InstanceId;
+use model::routes::{ProxyReply, ProxyRequest, Route, Routes};
+use rustix::time::{ClockId, clock_gettime};
+use tokio::sync::Mutex;
+use tokio::time::{sleep, timeout};
+
+use crate::ProxyError;
+
+const PATIENCE: Duration = Duration::from_secs(5);
+const DRAIN_RETRY: Duration = Duration::from_millis(100);
+const CALL_ATTEMPTS: u32 = 4;
+
+/// A handle on every proxy of a data folder, retiring ones included.
+#[derive(Clone)]
+pub struct Proxies {
+    data_dir: DataDir,
+    patience: Duration,
+    /// Locked for a whole `publish`, so that tables reach the file and the proxies in order.
+    last: Arc<Mutex<Option<Stamp>>>,
+}
+
+#[derive(Clone)]
+struct Stamp {
+    generation: u64,
+    boot: String,
+}
+
+impl Proxies {
+    pub fn new(data_dir: DataDir) -> Self {
+        Self { data_dir, patience: PATIENCE, last: Arc::default() }
+    }
+
+    /// Sets how long `publish` waits for a proxy before it calls it frozen.
+    #[must_use]
+    pub fn with_patience(self, patience: Duration) -> Self {
+        Self { patience, ..self }
+    }
+
+    /// `Ok` means that every live proxy has applied the table.
+    ///
+    /// When the table cannot be stored, a proxy that starts later has no routes until the next call.
+    pub async fn publish(&self, routes: Vec<Route>) -> Result<(), ProxyError> {
+        let mut last = self.last.lock().await;
+        let Stamp { generation, boot } = last.clone().map_or_else(|| self.stored_stamp(), Ok)?;
+        // Time since boot is never set back and no proxy outlives a boot, so the generation rises
+        // across daemons even when the file is lost.
+        let generation = generation.saturating_add(1).max(microseconds_since_boot());
+        *last = Some(Stamp { generation, boot: boot.clone() });
+        let routes = Routes { generation, boot, routes };
+
+        // A starting proxy binds and then reads. We write and then list, so it cannot miss both.
+        let stored = self.store(&routes);
+        let request = ProxyRequest::SetRoutes(routes);
+        let sockets = self.sockets()?;
+        let told = sockets.iter().map(|socket| async {
+            let frozen = |_| ProxyError::Frozen { socket: socket.clone() };
+            timeout(self.patience, tell(socket, &request)).await.map_err(frozen)?
+        });
+        join_all(told).await.into_iter().chain([stored]).collect()
+    }
+
+    /// Returns once no proxy has anything in flight to the instance. The caller sets the limit.
+    pub async fn drained(&self, instance: &InstanceId) {
+        let request = ProxyRequest::Drain(instance.clone());
+        let mut warned = false;
+        while let Err(error) = self.tell_each(&request).await {
+            if !std::mem::replace(&mut warned, true) {
+                tracing::warn!("cannot tell yet whether {instance} is drained: {error}");
+            }
+            sleep(DRAIN_RETRY).await;
+        }
+    }
+
+    async fn tell_each(&self, request: &ProxyRequest) -> Result<(), ProxyError> {
+        for socket in self.sockets()? {
+            tell(&socket, request).await?;
+        }
+        Ok(())
+    }
+
+    fn stored_stamp(&self) -> Result<Stamp, ProxyError> {
+        let boot = ipc::boot_id().map_err(ProxyError::BootId)?;
+        let generation = stored_routes(&self.data_dir, &boot).map_or(0, |routes| routes.generation);
+        Ok(Stamp { generation, boot })
+    }
+
+    fn store(&self, routes: &Routes) -> Result<(), ProxyError> {
+        let file = self.data_dir.routes();
+        let json = serde_json::to_vec(routes).map_err(io::Error::from);
+        let Err(error) = json.and_then(|json| ipc::replace_file(&file, &json)) else { return Ok(()) };
+        tracing::warn!("cannot store the routes in {}: {error}", file.display());
+        // With no table a new proxy holds requests. With an old one it would send them astray.
+        match fs::remove_file(&file) {
+            Err(source) if source.kind() != ErrorKind::NotFound => {
+                Err(ProxyError::StaleRoutes { file, source })
+            }
+            _ => Ok(()),
+        }
+    }
+
+    fn sockets(&self) -> Result<Vec<PathBuf>, ProxyError> {
+        let folder = self.data_dir.proxy_sockets();
+        let paths = fs::read_dir(&folder)
+            .and_then(|entries| entries.map(|entry| Ok(entry?.path())).collect::<io::Result<Vec<_>>>());
+        match paths {
+            Ok(mut paths) => {
+                paths.retain(|path| path.extension().is_some_and(|extension| extension == "sock"));
+                Ok(paths)
+            }
+            Err(error) if error.kind() == ErrorKind::NotFound => Ok(Vec::new()),
+            Err(source) => Err(ProxyError::List { folder, source }),
+        }
+    }
+}
+
+/// The stored table, if it is readable and from this boot.
+pub(crate) fn stored_routes(data_dir: &DataDir, boot: &str) -> Option<Routes> {
+    let file = data_dir.routes();
+    let read = fs::read(&file).and_then(|json| Ok(serde_json::from_slice::<Routes>(&json)?));
+    match read {
+        Ok(routes) => Some(routes).filter(|routes| routes.boot == boot),
+        Err(error) if error.kind() == ErrorKind::NotFound => None,
+        Err(error) => {
+            tracing::warn!("ignoring the routes in {}: {error}", file.display());
+            None
+        }
+    }
+}
+
+/// Succeeds when the proxy has answered `Done`, or is gone.
+async fn tell(socket: &Path, request: &ProxyRequest) -> Result<(), ProxyError> {
+    let refused = |reason| ProxyError::Refused { socket: socket.to_owned(), reason };
+    let mut attempt = 0;
+    loop {
+        let call = async { Channel::connect(socket).await?.call(request).await };
+        let source = match call.await {
+            Ok(ProxyReply::Done) => return Ok(()),
+            Ok(ProxyReply::Refused(reason)) => return Err(refused(reason)),
+            Ok(other) => return Err(refused(format!("unexpected reply {other:?}"))),
+            Err(error) => error,
+        };
+        attempt += 1;
+        match source.kind() {
+            ErrorKind::NotFound => return Ok(()),
+            ErrorKind::ConnectionRefused => {
+                let _ = fs::remove_file(socket);
+                return Ok(());
+            }
+            // It is probably exiting, which the next attempt to connect will prove.
+            _ if attempt < CALL_ATTEMPTS => sleep(Duration::from_millis(4u64.pow(attempt - 1))).await,
+            _ => return Err(ProxyError::Unreachable { socket: socket.to_owned(), source }),
+        }
+    }
+}
+
+fn microseconds_since_boot() -> u64 {
+    let elapsed = Duration::try_from(clock_gettime(ClockId::Boottime)).unwrap_or_default();
+    u64::try_from(elapsed.as_micros()).unwrap_or(u64::MAX)
+}
