@@ -1,1 +1,12 @@
-//! Parents processes, and holds their logs and the listening sockets.
+//! The supervisor parents a node's processes and holds their logs and listening sockets, so that all
+//! three outlive the daemon. [`run`] is the process; [`Supervisor`] is the daemon's handle on it.
+
+mod client;
+pub mod logs;
+mod os;
+mod server;
+mod wire;
+
+pub use client::Supervisor;
+pub use server::{SupervisorError, run};
+pub use wire::{Error, Notice, Process, Spawn, Started};

@@ -1,0 +1,50 @@
+//! Linux processes: starting them, telling them apart, and finding their descendants.
+
+pub mod child;
+pub mod pidfd;
+pub mod procfs;
+pub mod tree;
+
+use std::fs;
+use std::io;
+use std::os::fd::OwnedFd;
+use std::os::unix::fs::MetadataExt;
+use std::path::Path;
+use std::time::Duration;
+
+use tokio::io::Interest;
+use tokio::io::unix::AsyncFd;
+
+pub fn watch_readable(fd: OwnedFd) -> io::Result<AsyncFd<OwnedFd>> {
+    // SAFETY: the `AsyncFd` owns the descriptor, and nothing here replaces it.
+    Ok(unsafe { AsyncFd::register_with_interest(fd, Interest::READABLE) }?)
+}
+
+/// Nothing after no failure or one, then `first`, doubling up to `most`.
+pub fn back_off(failures: u32, first: Duration, most: Duration) -> Duration {
+    match failures.checked_sub(2) {
+        None => Duration::ZERO,
+        Some(doublings) => first.saturating_mul(1 << doublings.min(30)).min(most),
+    }
+}
+
+pub fn is_same_file(a: impl AsRef<Path>, b: impl AsRef<Path>) -> bool {
+    let key = |path: &Path| fs::metadata(path).ok().map(|file| (file.dev(), file.ino()));
+    key(a.as_ref()).is_some_and(|a| Some(a) == key(b.as_ref()))
+}
+
+/// An error as part of a sentence: "permission denied".
+pub fn describe(error: &io::Error) -> String {
+    let text = error.to_string();
+    match text.split_once(" (os error") {
+        Some((words, _)) => words.to_lowercase(),
+        None => text,
+    }
+}
+
+pub fn remove_if_present(path: &Path) -> io::Result<()> {
+    match fs::remove_file(path) {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(()),
+        result => result,
+    }
+}
