@@ -1,0 +1,109 @@
+//! Carries out the commands that change a stack, or would.
+
+use model::api::{Accepted, ApiError, Plan, UpRequest};
+use model::port::Port;
+use model::{StackName, Timestamp};
+use planner::{Command, Heard, Proposal, StackState};
+use tokio::sync::oneshot;
+
+use crate::control::Control;
+use crate::node::ListenError;
+use crate::ports;
+
+pub(crate) type Reply<T> = oneshot::Sender<Result<T, ApiError>>;
+
+pub(crate) enum Order {
+    Plan(StackName, UpRequest, Reply<Plan>),
+    Submit(StackName, Command, Reply<Accepted>),
+    Down { stack: StackName, volumes: bool, reply: Reply<bool> },
+}
+
+impl Order {
+    pub fn refuse(self, error: ApiError) {
+        match self {
+            Self::Plan(_, _, reply) => drop(reply.send(Err(error))),
+            Self::Submit(_, _, reply) => drop(reply.send(Err(error))),
+            Self::Down { reply, .. } => drop(reply.send(Err(error))),
+        }
+    }
+}
+
+/// The plan for a data folder that has no store yet, which needs no daemon.
+pub fn plan_first_deploy(stack: &StackName, request: &UpRequest) -> Result<Plan, ApiError> {
+    plan(&StackState::new(stack.clone()), &Heard::default(), request.clone())
+}
+
+fn plan(state: &StackState, heard: &Heard, request: UpRequest) -> Result<Plan, ApiError> {
+    let proposal = propose(state, heard, Command::Up(UpRequest { request: None, ..request }))?;
+    ports::check(state, &proposal.spec, |_| true)?;
+    Ok(proposal.plan)
+}
+
+/// Proposes, having picked a number for each port that the file leaves open.
+fn propose(state: &StackState, heard: &Heard, mut command: Command) -> Result<Proposal, ApiError> {
+    let proposal = planner::propose(state, heard, &command)?;
+    if let Command::Up(request) = &mut command
+        && ports::choose(&proposal.spec, &mut request.spec)?
+    {
+        return planner::propose(state, heard, &command);
+    }
+    Ok(proposal)
+}
+
+impl Control {
+    pub async fn carry_out(&mut self, order: Order, as_of: Timestamp) {
+        let (Order::Plan(name, ..) | Order::Submit(name, ..) | Order::Down { stack: name, .. }) = &order;
+        let tracked = Self::tracked(&mut self.stacks, name);
+        tracked.heard.as_of = as_of;
+        if let Err(error) = tracked.refresh(&mut self.records) {
+            return order.refuse(ApiError::internal(error));
+        }
+        match order {
+            Order::Plan(_, request, reply) => drop(reply.send(plan(&tracked.state, &tracked.heard, request))),
+            Order::Submit(name, command, reply) => drop(reply.send(self.submit(&name, command).await)),
+            Order::Down { volumes, reply, .. } => {
+                let existed = tracked.exists();
+                let steps = planner::remove(&mut tracked.state, &tracked.heard, volumes, Timestamp::now());
+                tracked.needs_pass = true;
+                match tracked.save(&mut self.records, &*self.node, &steps) {
+                    Ok(()) => {
+                        tracked.removal_waiters.retain(|(_, waiter)| !waiter.is_closed());
+                        tracked.removal_waiters.push((existed, reply));
+                    }
+                    Err(error) => drop(reply.send(Err(ApiError::internal(error)))),
+                }
+            }
+        }
+    }
+
+    async fn submit(&mut self, name: &StackName, command: Command) -> Result<Accepted, ApiError> {
+        let tracked = Self::tracked(&mut self.stacks, name);
+        let proposal = propose(&tracked.state, &tracked.heard, command)?;
+        tracked.needs_pass = true;
+        if proposal.starts_rollout() {
+            for (service, spec) in &proposal.spec.services {
+                if let Some(digest) = spec.launch.bundle()
+                    && !self.records.blobs().touch(digest).map_err(ApiError::internal)?
+                {
+                    let error =
+                        ApiError::refused(format!("the bundle of {service} is not in the blob store"));
+                    return Err(error
+                        .hint("`rollwright up` uploads it from its folder")
+                        .about(service, None));
+                }
+            }
+            ports::check(&tracked.state, &proposal.spec, |port| !port.is_proxied())?;
+            let published = proposal.spec.services.values().flat_map(|spec| &spec.launch.ports);
+            let listens: Vec<_> = published.filter_map(Port::listen).collect();
+            tracked.reserve(&*self.node, listens).await.map_err(|error| match error {
+                ListenError::Bind(error) => ports::refusal(&proposal.spec, &error),
+                ListenError::Other(message) => ApiError::internal(message),
+            })?;
+        }
+        let plan = proposal.plan.clone();
+        let (rollout, steps) =
+            planner::accept(&mut tracked.state, &tracked.heard, proposal, Timestamp::now());
+        tracked.save(&mut self.records, &*self.node, &steps).map_err(ApiError::internal)?;
+        Ok(Accepted { rollout, plan })
+    }
+}

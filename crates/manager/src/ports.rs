@@ -1,0 +1,125 @@
+//! Finds out before anything changes whether ports are free, and picks those that the file leaves open.
+
+use std::io::{self, ErrorKind};
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, TcpListener, UdpSocket};
+use std::sync::Arc;
+
+use model::ServiceName;
+use model::api::ApiError;
+use model::port::{BindCause, BindError, Listen, Port, Transport};
+use model::spec::StackSpec;
+use planner::StackState;
+
+/// How often the kernel is asked for a port that this same spec does not already name.
+const RANDOM_TRIES: usize = 16;
+
+fn ports(spec: &StackSpec) -> impl Iterator<Item = (&ServiceName, usize, &Port)> {
+    let services = spec.services.iter();
+    services.flat_map(|(name, service)| {
+        service.launch.ports.iter().enumerate().map(move |(i, port)| (name, i, port))
+    })
+}
+
+fn address(port: &Port) -> Option<Listen> {
+    Some(Listen { ip: port.host_ip, port: port.host_port()? })
+}
+
+/// Picks a number for each port of `merged` that has none, and notes it in `file`. Returns whether there was one.
+pub(crate) fn choose(merged: &StackSpec, file: &mut StackSpec) -> Result<bool, ApiError> {
+    let mut used: Vec<u16> = ports(merged).filter_map(|(_, _, port)| port.host_port()).collect();
+    let known = used.len();
+    for (name, index, port) in ports(merged).filter(|(_, _, port)| port.host_port().is_none()) {
+        let candidates: Vec<u16> = match port.published {
+            Some(range) => (range.first..=range.last).collect(),
+            None => vec![0; RANDOM_TRIES],
+        };
+        let mut cause = BindCause::InUse;
+        let mut try_port = |number| {
+            probe(port.transport, Listen { ip: port.host_ip, port: number }).map_err(|e| cause = e.cause).ok()
+        };
+        let Some(chosen) =
+            candidates.into_iter().filter_map(&mut try_port).find(|number| !used.contains(number))
+        else {
+            let error =
+                ApiError::refused(format!("{name} has no free host port for port {}: {cause}", port.target));
+            return Err(error.hint("widen the range, or name one port").about(name, Some(index)));
+        };
+        used.push(chosen);
+        let ports = file.services.get_mut(name).map(|service| &mut Arc::make_mut(&mut service.launch).ports);
+        if let Some(port) = ports.and_then(|ports| ports.get_mut(index)) {
+            port.chosen = Some(chosen);
+        }
+    }
+    Ok(used.len() > known)
+}
+
+/// Refuses a spec with a port, among those that `applies` picks, that something other than the stack holds.
+pub(crate) fn check(
+    state: &StackState,
+    spec: &StackSpec,
+    applies: impl Fn(&Port) -> bool,
+) -> Result<(), ApiError> {
+    let listens = planner::listens(state);
+    let is_held_by_instance = |name: &ServiceName, port: &Port| {
+        let specs = state
+            .occupied(name)
+            .flat_map(|slot| slot.pins())
+            .filter_map(|pin| state.service(pin.revision, name));
+        let is_same = |held: &Port| held.transport == port.transport && held.host_port() == port.host_port();
+        specs.flat_map(|spec| &spec.launch.ports).any(|held| !held.is_proxied() && is_same(held))
+    };
+    for (name, index, port) in ports(spec).filter(|(_, _, port)| applies(port)) {
+        let Some(address) = address(port) else { continue };
+        let is_ours = match port.is_proxied() {
+            true => listens.iter().any(|held| held.overlaps(address)),
+            false => is_held_by_instance(name, port),
+        };
+        if !is_ours {
+            probe(port.transport, address).map_err(|error| explain(&error).about(name, Some(index)))?;
+        }
+    }
+    Ok(())
+}
+
+/// A failed bind, pointed at the entry of `ports` that asked for it.
+pub(crate) fn refusal(spec: &StackSpec, error: &BindError) -> ApiError {
+    match ports(spec).find(|(_, _, port)| port.listen() == Some(error.listen)) {
+        Some((name, index, _)) => explain(error).about(name, Some(index)),
+        None => explain(error),
+    }
+}
+
+fn explain(error: &BindError) -> ApiError {
+    let port = error.listen.port;
+    ApiError::refused(error).hint(match &error.cause {
+        BindCause::InUse => format!("publish another port, or stop what holds this one: `ss -ltunp 'sport = :{port}'` shows it"),
+        BindCause::OtherStack(other) => format!("publish another port, or run `rollwright -p {other} down`"),
+        BindCause::Denied => format!("publish a port from 1024 up, or allow this one: `sysctl net.ipv4.ip_unprivileged_port_start={port}`"),
+        BindCause::NoSuchAddress => "name one of this machine's addresses, or none for all of them".to_owned(),
+        BindCause::Other(_) => "publish another address".to_owned(),
+    })
+}
+
+/// Binds and lets go. Returns the port's number, which the kernel picks for 0.
+fn probe(transport: Transport, listen: Listen) -> Result<u16, BindError> {
+    let bind = |ip: IpAddr| -> io::Result<SocketAddr> {
+        match transport {
+            Transport::Tcp => TcpListener::bind((ip, listen.port))?.local_addr(),
+            Transport::Udp => UdpSocket::bind((ip, listen.port))?.local_addr(),
+        }
+    };
+    let bound = match listen.ip {
+        Some(ip) => bind(ip),
+        None => bind(Ipv6Addr::UNSPECIFIED.into()).or_else(|error| match error.kind() {
+            ErrorKind::AddrInUse => Err(error),
+            _ => bind(Ipv4Addr::UNSPECIFIED.into()),
+        }),
+    };
+    let cause = |error: io::Error| match error.kind() {
+        ErrorKind::AddrInUse => BindCause::InUse,
+        ErrorKind::PermissionDenied => BindCause::Denied,
+        ErrorKind::AddrNotAvailable => BindCause::NoSuchAddress,
+        _ => BindCause::Other(error.to_string()),
+    };
+    bound.map(|address| address.port()).map_err(|error| BindError { listen, cause: cause(error) })
+}

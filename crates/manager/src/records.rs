@@ -1,0 +1,266 @@
+//! The layout of the manager's store: one key per stack, revision, rollout, slot and event.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+use std::time::Duration;
+
+use model::stack::Revision;
+use model::{Digest, RevisionNumber, SlotName, StackName, Timestamp};
+use planner::{Change, StackState, Step};
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+use store::{BlobError, Blobs, Compare, Entry, MAX_OPS, MAX_TXN_BYTES, Op, Store, StoreError, Txn, Version};
+
+const STACKS: &str = "stacks/";
+
+#[derive(Debug, thiserror::Error)]
+pub enum RecordError {
+    #[error(transparent)]
+    Store(#[from] StoreError),
+    #[error(transparent)]
+    Blob(#[from] BlobError),
+    #[error("the store is damaged: {key} cannot be read: {cause}")]
+    Unreadable { key: String, cause: String },
+    #[error("cannot encode a record: {0}")]
+    Encode(#[from] serde_json::Error),
+}
+
+/// A spec may be larger than a transaction, so it is a blob.
+#[derive(Serialize, Deserialize)]
+struct RevisionRecord {
+    number: RevisionNumber,
+    created_at: Timestamp,
+    spec: Digest,
+}
+
+pub(crate) struct Records {
+    store: Box<dyn Store>,
+    blobs: Blobs,
+    /// Every write compares the version that was last read or written.
+    versions: BTreeMap<String, Version>,
+    /// The blob that each revision's key names.
+    specs: BTreeMap<String, Digest>,
+}
+
+/// The last value for each key, or `None` to delete it.
+type Writes = BTreeMap<String, Option<Vec<u8>>>;
+
+impl Records {
+    pub fn new(store: Box<dyn Store>, blobs: Blobs) -> Self {
+        Self { store, blobs, versions: BTreeMap::new(), specs: BTreeMap::new() }
+    }
+
+    pub fn blobs(&self) -> &Blobs {
+        &self.blobs
+    }
+
+    pub fn load_all(&mut self) -> Result<BTreeMap<StackName, StackState>, RecordError> {
+        self.load_prefix(STACKS)
+    }
+
+    pub fn load(&mut self, stack: &StackName) -> Result<StackState, RecordError> {
+        let mut found = self.load_prefix(&prefix(stack))?;
+        Ok(found.remove(stack).unwrap_or_else(|| StackState::new(stack.clone())))
+    }
+
+    fn load_prefix(&mut self, prefix: &str) -> Result<BTreeMap<StackName, StackState>, RecordError> {
+        let entries = self.store.range(prefix)?;
+        self.forget(prefix);
+        let mut stacks = BTreeMap::new();
+        for entry in entries {
+            let mut parts = entry.key.split('/').skip(1);
+            let name: StackName =
+                parts.next().unwrap_or_default().parse().map_err(|e| unreadable(&entry, e))?;
+            let change = match parts.next() {
+                Some("stack") => Change::Stack(decode(&entry, &entry.value)?),
+                Some("rollouts") => Change::Rollout(decode(&entry, &entry.value)?),
+                Some("slots") => Change::Slot(decode(&entry, &entry.value)?),
+                Some("events") => Change::Event(decode(&entry, &entry.value)?),
+                Some("revisions") => {
+                    let RevisionRecord { number, created_at, spec: digest } = decode(&entry, &entry.value)?;
+                    let spec = Arc::new(decode(&entry, &self.blobs.get(&digest)?)?);
+                    self.specs.insert(entry.key.clone(), digest);
+                    Change::Revision(Revision { number, created_at, spec })
+                }
+                _ => return Err(unreadable(&entry, "this release knows no such key")),
+            };
+            stacks.entry(name.clone()).or_insert_with(|| StackState::new(name)).apply(change);
+            self.versions.insert(entry.key, entry.version);
+        }
+        Ok(stacks)
+    }
+
+    /// Stores the steps in order, in as few transactions as hold them. An error may leave a prefix stored.
+    pub fn save(&mut self, stack: &StackName, steps: &[Step]) -> Result<(), RecordError> {
+        let prefix = prefix(stack);
+        let (mut batch, mut batch_bytes) = (Writes::new(), 0);
+        for step in steps {
+            let writes: Writes =
+                step.0.iter().map(|change| self.encode(&prefix, change)).collect::<Result<_, _>>()?;
+            // Each key is sent twice, in its comparison and in its operation.
+            let bytes: usize =
+                writes.iter().map(|(key, value)| 2 * key.len() + value.as_ref().map_or(0, Vec::len)).sum();
+            let new_keys = writes.keys().filter(|key| !batch.contains_key(*key)).count();
+            if batch.len() + new_keys > MAX_OPS || batch_bytes + bytes > MAX_TXN_BYTES {
+                self.commit(std::mem::take(&mut batch))?;
+                batch_bytes = 0;
+            }
+            batch.extend(writes);
+            batch_bytes += bytes;
+        }
+        self.commit(batch)
+    }
+
+    fn encode(&mut self, prefix: &str, change: &Change) -> Result<(String, Option<Vec<u8>>), RecordError> {
+        // Padded, so that keys sort as their numbers do.
+        let numbered = |kind: &str, number: u64| format!("{prefix}{kind}/{number:012}");
+        let slot_key = |name: &SlotName| format!("{prefix}slots/{}/{:06}", name.service, name.number);
+        Ok(match change {
+            Change::Stack(stack) => (format!("{prefix}stack"), Some(serde_json::to_vec(stack)?)),
+            Change::Rollout(rollout) => {
+                (numbered("rollouts", rollout.id.0), Some(serde_json::to_vec(rollout)?))
+            }
+            Change::Slot(slot) => (slot_key(&slot.name), Some(serde_json::to_vec(slot)?)),
+            Change::Event(event) => (numbered("events", event.sequence), Some(serde_json::to_vec(event)?)),
+            Change::Revision(Revision { number, created_at, spec }) => {
+                let (key, spec) =
+                    (numbered("revisions", number.0), self.blobs.put(&serde_json::to_vec(spec)?)?);
+                self.specs.insert(key.clone(), spec.clone());
+                (
+                    key,
+                    Some(serde_json::to_vec(&RevisionRecord {
+                        number: *number,
+                        created_at: *created_at,
+                        spec,
+                    })?),
+                )
+            }
+            Change::DropRevision(number) => (numbered("revisions", number.0), None),
+            Change::DropRollout(id) => (numbered("rollouts", id.0), None),
+            Change::DropSlot(name) => (slot_key(name), None),
+            Change::DropEvent(sequence) => (numbered("events", *sequence), None),
+        })
+    }
+
+    fn commit(&mut self, writes: Writes) -> Result<(), RecordError> {
+        if writes.is_empty() {
+            return Ok(());
+        }
+        let mut txn = Txn::default();
+        for (key, value) in writes {
+            txn.compares.push(Compare { version: self.versions.get(&key).copied(), key: key.clone() });
+            txn.ops.push(match value {
+                Some(value) => Op::Put { key, value },
+                None => Op::Delete { key },
+            });
+        }
+        let version = self.store.commit(&txn)?;
+        for op in txn.ops {
+            match op {
+                Op::Put { key, .. } => drop(self.versions.insert(key, version)),
+                Op::Delete { key } => drop((self.versions.remove(&key), self.specs.remove(&key))),
+                Op::DeletePrefix { .. } => {}
+            }
+        }
+        Ok(())
+    }
+
+    pub fn delete(&mut self, stack: &StackName) -> Result<(), RecordError> {
+        let prefix = prefix(stack);
+        self.store
+            .commit(&Txn { ops: vec![Op::DeletePrefix { prefix: prefix.clone() }], ..Txn::default() })?;
+        self.forget(&prefix);
+        Ok(())
+    }
+
+    fn forget(&mut self, prefix: &str) {
+        self.versions.retain(|key, _| !key.starts_with(prefix));
+        self.specs.retain(|key, _| !key.starts_with(prefix));
+    }
+
+    /// Deletes the blobs that no revision of these stacks names, unless they were used lately.
+    pub fn collect<'a>(
+        &self,
+        stacks: impl Iterator<Item = &'a StackState>,
+        unused_for: Duration,
+    ) -> Result<(), BlobError> {
+        let services =
+            stacks.flat_map(|state| state.revisions.values()).flat_map(|r| r.spec.services.values());
+        let bundles = services.filter_map(|service| service.launch.bundle());
+        let keep: BTreeSet<Digest> = bundles.chain(self.specs.values()).cloned().collect();
+        self.blobs.collect(&keep, unused_for)
+    }
+}
+
+fn prefix(stack: &StackName) -> String {
+    format!("{STACKS}{stack}/")
+}
+
+fn decode<T: DeserializeOwned>(entry: &Entry, bytes: &[u8]) -> Result<T, RecordError> {
+    serde_json::from_slice(bytes).map_err(|error| unreadable(entry, error))
+}
+
+fn unreadable(entry: &Entry, cause: impl ToString) -> RecordError {
+    RecordError::Unreadable { key: entry.key.clone(), cause: cause.to_string() }
+}
+
+#[cfg(test)]
+mod tests {
+    use model::api::UpRequest;
+    use model::spec::{Driver, Launch, ProcessSpec, ServiceSpec, StackSpec};
+    use planner::{Command, Heard};
+    use store::SqliteStore;
+
+    use super::*;
+
+    fn open(folder: &std::path::Path) -> Records {
+        let store = SqliteStore::open(&folder.join("manager.db")).unwrap();
+        Records::new(Box::new(store), Blobs::open(&folder.join("blobs")).unwrap())
+    }
+
+    /// A first deploy of one service, with the steps that lead to it.
+    fn deploy(name: &str, replicas: u32) -> (StackState, Vec<Step>) {
+        let process = ProcessSpec { command: vec!["true".into()], bundle: None, working_dir: "/".into() };
+        let service = ServiceSpec { replicas, ..ServiceSpec::new(Launch::new(Driver::Process(process))) };
+        let spec =
+            StackSpec { services: [("web".parse().unwrap(), service)].into(), stop_first_parallelism: 1 };
+        let request: UpRequest = serde_json::from_value(serde_json::json!({ "spec": spec })).unwrap();
+        let (mut state, heard) = (StackState::new(name.parse().unwrap()), Heard::default());
+        let proposal = planner::propose(&state, &heard, &Command::Up(request)).unwrap();
+        let (_, mut steps) = planner::accept(&mut state, &heard, proposal, Timestamp(1));
+        steps.extend(planner::pass(&mut state, &heard, Timestamp(2)).steps);
+        (state, steps)
+    }
+
+    #[test]
+    fn a_pass_larger_than_one_transaction_reads_back_whole() {
+        let folder = tempfile::tempdir().unwrap();
+        let (state, steps) = deploy("shop", 300);
+        assert_eq!(state.slots.len(), 300);
+        open(folder.path()).save(&state.stack.name, &steps).unwrap();
+        assert_eq!(open(folder.path()).load(&state.stack.name).unwrap(), state);
+    }
+
+    #[test]
+    fn deleting_a_stack_spares_one_whose_name_it_begins_and_frees_no_shared_blob() {
+        let folder = tempfile::tempdir().unwrap();
+        let mut records = open(folder.path());
+        let [shop, shop2] = ["shop", "shop2"].map(|name| {
+            let (state, steps) = deploy(name, 1);
+            records.save(&state.stack.name, &steps).unwrap();
+            state
+        });
+        records.delete(&shop.stack.name).unwrap();
+        records.collect([&shop2].into_iter(), Duration::ZERO).unwrap();
+        assert_eq!(records.load_all().unwrap().into_values().collect::<Vec<_>>(), [shop2]);
+    }
+
+    #[test]
+    fn a_write_over_a_version_that_was_not_read_is_refused() {
+        let folder = tempfile::tempdir().unwrap();
+        let (state, steps) = deploy("shop", 1);
+        open(folder.path()).save(&state.stack.name, &steps).unwrap();
+        let stale = open(folder.path()).save(&state.stack.name, &steps);
+        assert!(matches!(stale, Err(RecordError::Store(StoreError::Conflict { .. }))), "{stale:?}");
+    }
+}
