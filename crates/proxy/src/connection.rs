@@ -145,6 +145,8 @@ fn poll_timed_out(cx: &mut Context<'_>, mut timer: Pin<&mut Sleep>, session: &Se
 
 /// Closing over unread bytes sends a reset, which can destroy an answer that the client has yet to read.
 async fn linger(mut client: Client) {
+    // After an error hyper has not done this, and the client would wait for the rest of its answer.
+    let _ = client.shutdown().await;
     let discard = async {
         let mut space = Vec::with_capacity(16 << 10);
         while let Ok(1..) = client.read_buf(&mut space).await {
