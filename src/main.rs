@@ -1,1 +1,91 @@
-fn main() {}
+//! The command line, and the entry point of each long-lived process.
+
+mod args;
+mod bundle;
+mod client;
+mod daemon;
+mod demo;
+mod error;
+mod follow;
+mod interrupt;
+mod launch;
+mod output;
+mod project;
+mod target;
+mod verbs;
+
+use std::ffi::OsString;
+use std::process::ExitCode;
+
+use args::{Common, DaemonVerb, Helper, Verb};
+use error::{Error, Exit};
+use output::Output;
+use target::Target;
+
+fn main() -> ExitCode {
+    let words: Vec<OsString> = std::env::args_os().collect();
+    let (common, verb) = match args::parse(&words) {
+        Ok(parsed) => parsed,
+        Err(usage) => return report_usage(&usage, args::asks_for_json(&words)).into(),
+    };
+    let out = Output::new(common.json);
+    // The exit code of a verb that changes something tells what happened, whatever became of its output.
+    let only_prints = verb.only_prints();
+    let result = run(&common, verb, &out).and_then(|exit| match out.write_error() {
+        Some(cause) if only_prints => Err(Error::unknown(format!("cannot write the output: {cause}"))),
+        _ => Ok(exit),
+    });
+    result.unwrap_or_else(|error| error.report(&out)).into()
+}
+
+fn report_usage(usage: &clap::Error, json: bool) -> Exit {
+    let _ = usage.print();
+    if !usage.use_stderr() {
+        return Exit::SUCCESS;
+    }
+    if json {
+        let text = usage.to_string();
+        let message = text.lines().next().unwrap_or_default().trim_start_matches("error: ");
+        Output::new(true).document(&Error::refused(message).to_json());
+    }
+    Exit::REFUSED
+}
+
+fn run(common: &Common, verb: Verb, out: &Output) -> Result<Exit, Error> {
+    let target = || Target::locate(common);
+    let stack = || project::name(common);
+    match verb {
+        Verb::Up(args) => block_on(verbs::up::run(common, &args, &target()?, out)),
+        Verb::Plan(args) => block_on(verbs::plan::run(common, &args, &target()?, out)),
+        Verb::Config(args) => verbs::config::run(common, &args, out),
+        Verb::Status(args) => block_on(verbs::status::run(&stack()?, &args, &target()?, out)),
+        Verb::History => block_on(verbs::history::run(&stack()?, &target()?, out)),
+        Verb::Events(args) => block_on(verbs::events::run(&stack()?, &args, &target()?, out)),
+        Verb::Logs(args) => block_on(verbs::logs::run(&stack()?, &args, &target()?, out)),
+        Verb::Wait => block_on(verbs::wait::run(&stack()?, &target()?, out)),
+        Verb::Ls => block_on(verbs::ls::run(&target()?, out)),
+        Verb::Rollback(args) => block_on(verbs::rollback::run(&stack()?, &args, &target()?, out)),
+        Verb::Scale(args) => block_on(verbs::scale::run(&stack()?, &args, &target()?, out)),
+        Verb::Down(args) => block_on(verbs::down::run(&stack()?, &args, &target()?, out)),
+        Verb::Daemon(DaemonVerb::Run) => verbs::daemon::run(target::data_dir(common)?),
+        Verb::Daemon(DaemonVerb::Start) => block_on(verbs::daemon::start(&target()?, out)),
+        Verb::Daemon(DaemonVerb::Status) => block_on(verbs::daemon::status(&target()?, out)),
+        Verb::Daemon(DaemonVerb::Stop) => block_on(verbs::daemon::stop(&target()?, out)),
+        Verb::Daemon(DaemonVerb::Upgrade { binary }) => {
+            block_on(verbs::daemon::upgrade(binary.as_deref(), &target()?, out))
+        }
+        Verb::Demo => block_on(demo::run(out)),
+        Verb::Helper(Helper::Supervisor) => served(daemon::run_supervisor(target::data_dir(common)?)),
+        Verb::Helper(Helper::Proxy) => served(daemon::run_proxy(target::data_dir(common)?)),
+        Verb::Helper(Helper::DemoApp) => block_on(demo::app::run(out)),
+    }
+}
+
+fn served(result: Result<(), daemon::DaemonError>) -> Result<Exit, Error> {
+    result.map(|()| Exit::SUCCESS).map_err(Error::unknown)
+}
+
+fn block_on(verb: impl Future<Output = Result<Exit, Error>>) -> Result<Exit, Error> {
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
+    runtime.map_err(|cause| Error::unknown(format!("cannot start the runtime: {cause}")))?.block_on(verb)
+}

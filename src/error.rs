@@ -1,0 +1,92 @@
+//! How a command ends.
+
+use std::process::ExitCode;
+
+use compose::Diagnostics;
+use model::api::{ApiError, ErrorKind};
+use serde_json::{Value, json};
+
+use crate::output::Output;
+
+/// An exit code. Those of rollouts come from the daemon.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Exit(pub u8);
+
+impl Exit {
+    pub const SUCCESS: Self = Self(0);
+    /// Could not find out, or an internal error.
+    pub const UNKNOWN: Self = Self(1);
+    /// Bad input or an impossible plan. Nothing changed.
+    pub const REFUSED: Self = Self(2);
+    pub const WOULD_CHANGE: Self = Self(10);
+}
+
+impl From<Exit> for ExitCode {
+    fn from(exit: Exit) -> Self {
+        exit.0.into()
+    }
+}
+
+#[derive(Debug)]
+pub struct Error {
+    pub exit: Exit,
+    pub message: String,
+    pub hint: Option<String>,
+    /// Shown in place of the message, when the fault is in the user's files.
+    diagnostics: Option<Box<Diagnostics>>,
+}
+
+impl Error {
+    pub fn unknown(message: impl ToString) -> Self {
+        Self { exit: Exit::UNKNOWN, message: message.to_string(), hint: None, diagnostics: None }
+    }
+
+    pub fn refused(message: impl ToString) -> Self {
+        Self { exit: Exit::REFUSED, ..Self::unknown(message) }
+    }
+
+    #[must_use]
+    pub fn hint(self, hint: impl ToString) -> Self {
+        Self { hint: Some(hint.to_string()), ..self }
+    }
+
+    pub fn to_json(&self) -> Value {
+        let diagnostics = self.diagnostics.as_ref().map_or_else(|| json!([]), |list| json!(list));
+        json!({"error": self.message, "hint": self.hint, "diagnostics": diagnostics})
+    }
+
+    pub fn report(&self, out: &Output) -> Exit {
+        match &self.diagnostics {
+            Some(diagnostics) => out.diagnostics(diagnostics),
+            None => out.error(&self.message, self.hint.as_deref()),
+        }
+        if out.is_json() {
+            out.record(&self.to_json());
+        }
+        self.exit
+    }
+}
+
+impl From<Diagnostics> for Error {
+    fn from(diagnostics: Diagnostics) -> Self {
+        let list = json!(diagnostics);
+        let first = list.as_array().into_iter().flatten().find(|entry| entry["severity"] == "error");
+        let field = |name: &str| first.and_then(|entry| entry[name].as_str()).map(str::to_owned);
+        Self {
+            exit: Exit::REFUSED,
+            message: field("message").unwrap_or_else(|| "the Compose file is not valid".to_owned()),
+            hint: field("hint"),
+            diagnostics: Some(Box::new(diagnostics)),
+        }
+    }
+}
+
+impl From<ApiError> for Error {
+    fn from(error: ApiError) -> Self {
+        let exit = match error.kind {
+            ErrorKind::Refused | ErrorKind::NotFound => Exit::REFUSED,
+            ErrorKind::Unavailable | ErrorKind::Internal => Exit::UNKNOWN,
+        };
+        Self { exit, message: error.message, hint: error.hint, diagnostics: None }
+    }
+}

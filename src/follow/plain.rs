@@ -1,0 +1,132 @@
+//! Progress as lines that are never redrawn, for CI and for pipes.
+
+use std::collections::BTreeMap;
+
+use model::api::Progress;
+use model::event::EventKind;
+use model::wait::Wait;
+use model::{Millis, Timestamp};
+
+use super::{Probes, View, event_style};
+use crate::output::{Line, Output, Style, words};
+
+const FIRST_REMINDER: Millis = Millis::seconds(3);
+const LONGEST_SILENCE: Millis = Millis::seconds(60);
+
+pub struct Plain<'a> {
+    out: &'a Output,
+    latest: Option<Progress>,
+    waits: Reminders,
+    problems: Reminders,
+}
+
+impl<'a> Plain<'a> {
+    pub fn new(out: &'a Output) -> Self {
+        Self { out, latest: None, waits: Reminders::default(), problems: Reminders::default() }
+    }
+}
+
+impl View for Plain<'_> {
+    fn update(&mut self, progress: Progress) {
+        // The summary says how it ended.
+        for event in progress.events.iter().filter(|event| event.kind != EventKind::RolloutEnded) {
+            self.out.say(stamp(event.at).and(event_style(event), &event.message));
+        }
+        self.latest = Some(progress);
+    }
+
+    fn latest(&self) -> Option<&Progress> {
+        self.latest.as_ref()
+    }
+
+    fn tick(&mut self, probes: &Probes) {
+        let Some(progress) = &self.latest else { return };
+        let now = Timestamp::now();
+        // A service that waits for another has no news of its own.
+        let is_own = |wait: &&Wait| !matches!(wait, Wait::Service { .. } | Wait::Turn { .. } | Wait::Rest);
+        let waits = progress.rollout.services.iter().filter_map(|service| {
+            let wait = service.waits.iter().find(is_own)?;
+            Some((format!("{}: {wait}", service.name), (service, wait)))
+        });
+        for (service, wait) in self.waits.due(waits, now) {
+            let (name, ready, replicas) = (&service.name, service.ready, service.replicas);
+            let line = format!("{name}: {ready}/{replicas} ready, {}", describe_wait(wait, now));
+            self.out.say(stamp(now).plain(line).plain(probes.remark(wait)));
+        }
+        for problem in self.problems.due(progress.problems.iter().map(|text| (text.clone(), text)), now) {
+            self.out.warn(problem);
+        }
+    }
+
+    fn note(&mut self, text: &str) {
+        // What was last heard may no longer hold.
+        self.latest = None;
+        self.out.note(text);
+    }
+}
+
+fn stamp(at: Timestamp) -> Line {
+    Line::styled(Style::Faint, words::time_of_day(at)).plain(" ")
+}
+
+/// A wait, with the time that it has left.
+pub fn describe_wait(wait: &Wait, now: Timestamp) -> String {
+    let left = wait.until().filter(|&until| until > now).map(|until| words::whole_seconds(until.since(now)));
+    match (wait, left) {
+        (Wait::Ready { .. } | Wait::Completion { .. }, Some(left)) => format!("{wait} (up to {left} more)"),
+        (_, Some(left)) => format!("{wait} ({left} left)"),
+        (_, None) => wait.to_string(),
+    }
+}
+
+/// Picks out conditions that have lasted a while, ever less often.
+#[derive(Default)]
+struct Reminders(BTreeMap<String, Reminder>);
+
+#[derive(Clone, Copy)]
+struct Reminder {
+    since: Timestamp,
+    gap: Millis,
+}
+
+impl Reminders {
+    /// Of the conditions that hold now, each under a key, those to mention.
+    fn due<T>(&mut self, holding: impl Iterator<Item = (String, T)>, now: Timestamp) -> Vec<T> {
+        let known = std::mem::take(&mut self.0);
+        let mut due = Vec::new();
+        for (key, condition) in holding {
+            let mut reminder =
+                known.get(&key).copied().unwrap_or(Reminder { since: now, gap: FIRST_REMINDER });
+            if now.since(reminder.since) >= reminder.gap {
+                reminder = Reminder { since: now, gap: Millis(reminder.gap.0 * 3).min(LONGEST_SILENCE) };
+                due.push(condition);
+            }
+            self.0.insert(key, reminder);
+        }
+        due
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn mentions(holds: impl Fn(u64) -> bool) -> Vec<u64> {
+        let mut reminders = Reminders::default();
+        let mut at = |second: u64| {
+            let holding = holds(second).then(|| ("wait".to_owned(), second));
+            reminders.due(holding.into_iter(), Timestamp(second * 1000))
+        };
+        (0..200).flat_map(&mut at).collect()
+    }
+
+    #[test]
+    fn a_lasting_wait_is_mentioned_ever_less_often_but_at_least_once_a_minute() {
+        assert_eq!(mentions(|_| true), [3, 12, 39, 99, 159]);
+    }
+
+    #[test]
+    fn short_waits_are_never_mentioned() {
+        assert!(mentions(|second| second % 3 != 0).is_empty());
+    }
+}

@@ -1,0 +1,67 @@
+//! From the command line to the user's Compose files, and from those to a request.
+
+use compose::{Options, Project};
+use model::api::{ApiError, ErrorKind, UpRequest};
+use model::{ServiceName, StackName};
+
+use crate::args::{Common, Selection};
+use crate::bundle::Bundles;
+use crate::error::Error;
+use crate::output::Output;
+
+pub fn options(common: &Common, services: &[ServiceName]) -> Result<Options, Error> {
+    let working_dir = std::env::current_dir()
+        .map_err(|cause| Error::refused(format!("cannot tell the current folder: {cause}")))?;
+    // A variable that is not UTF-8 cannot go into a Compose file.
+    let environment = std::env::vars_os()
+        .filter_map(|(name, value)| Some((name.into_string().ok()?, value.into_string().ok()?)));
+    Ok(Options {
+        files: common.files.clone(),
+        project_name: common.project_name.clone(),
+        project_directory: common.project_directory.clone(),
+        env_files: common.env_files.clone(),
+        profiles: common.profiles.clone(),
+        services: services.iter().map(ServiceName::to_string).collect(),
+        working_dir,
+        environment: environment.collect(),
+    })
+}
+
+/// The stack that a verb is about. With `-p`, no file is read.
+pub fn name(common: &Common) -> Result<StackName, Error> {
+    match &common.project_name {
+        Some(name) => name.parse().map_err(Error::refused),
+        None => Ok(compose::project_name(&options(common, &[])?)?),
+    }
+}
+
+/// Validates the whole project, packs its bundles and prints its warnings.
+pub fn resolve(
+    options: &Options,
+    selection: &Selection,
+    bundles: &mut Bundles,
+    out: &Output,
+) -> Result<(Project, UpRequest), Error> {
+    let project = compose::load(options)?;
+    let resolved = project.resolve(&mut |folder| bundles.pack(folder));
+    if let Some(cause) = bundles.spool_error() {
+        return Err(Error::unknown(cause).hint("free some space, or point TMPDIR at another folder"));
+    }
+    let (spec, warnings) = resolved?;
+    out.diagnostics(&warnings);
+    let request = UpRequest {
+        request: None,
+        spec,
+        services: selection.services.clone(),
+        no_deps: selection.no_deps,
+        force_recreate: selection.force_recreate,
+        remove_orphans: selection.remove_orphans,
+        inactive: project.inactive(),
+    };
+    Ok((project, request))
+}
+
+/// Points a refusal at the line that caused it.
+pub fn explain(project: &Project, error: ApiError) -> Error {
+    if error.kind == ErrorKind::Refused { project.explain(&error).into() } else { error.into() }
+}

@@ -1,0 +1,83 @@
+//! `status`: the stack as it is now.
+
+use model::api::{InstanceStatus, ServiceStatus, StackStatus};
+use model::instance::InstanceState;
+use model::{StackName, Timestamp};
+
+use crate::args::Status;
+use crate::error::{Error, Exit};
+use crate::follow::describe_wait;
+use crate::output::{Line, Output, Style, table, words};
+use crate::target::Target;
+
+pub async fn run(stack: &StackName, args: &Status, target: &Target, out: &Output) -> Result<Exit, Error> {
+    let status: StackStatus =
+        super::look(&format!("/v1/stacks/{stack}?all={}", args.all), target, out).await?;
+    if out.is_json() {
+        out.document(&status);
+    } else {
+        out.say_all(describe(&status));
+        status.problems.iter().for_each(|problem| out.warn(problem));
+    }
+    Ok(Exit::SUCCESS)
+}
+
+fn describe(status: &StackStatus) -> Vec<Line> {
+    let revision = status.revision.map(|number| format!(", revision {number}")).unwrap_or_default();
+    let mut lines = vec![Line::styled(Style::Strong, &status.stack).plain(revision)];
+    if let Some(rollout) = &status.rollout {
+        let when = words::ago(rollout.stopped_at.unwrap_or(rollout.started_at));
+        let when =
+            if rollout.stopped_at.is_some() { format!(" ({when})") } else { format!(" (began {when})") };
+        lines.push(Line::styled(words::state_style(rollout.state), &rollout.summary).and(Style::Faint, when));
+        for service in rollout.services.iter().filter(|_| rollout.state.is_moving()) {
+            let line = |wait| format!("  {}: {}", service.name, describe_wait(wait, Timestamp::now())).into();
+            lines.extend(service.waits.first().map(line));
+        }
+    }
+    lines.push(Line::default());
+    lines.extend(table(&["SERVICE", "READY", "PORTS"], status.services.iter().map(service_row)));
+
+    let rows = status
+        .services
+        .iter()
+        .flat_map(|service| service.instances.iter().map(move |instance| instance_row(service, instance)));
+    let rows: Vec<_> = rows.collect();
+    if !rows.is_empty() {
+        lines.push(Line::default());
+        lines.extend(table(&["SLOT", "REVISION", "STATE", "PID", "STARTED", "RESTARTS", "NOTE"], rows));
+    }
+    let mut notes = status.services.iter().flat_map(|service| &service.notes).peekable();
+    lines.extend(notes.peek().map(|_| Line::default()));
+    lines.extend(notes.map(Line::from));
+    lines
+}
+
+fn service_row(service: &ServiceStatus) -> Vec<Line> {
+    let mut ready = words::fraction(service.ready + service.completed, service.replicas);
+    if service.completed > 0 {
+        let some = if service.ready > 0 { format!(", {}", service.completed) } else { String::new() };
+        ready = ready.plain(format!("{some} completed"));
+    }
+    let port = |port| format!("{}->{}", words::address(port), port.target);
+    vec![service.name.as_str().into(), ready, words::list(service.ports.iter().map(port)).into()]
+}
+
+fn instance_row(service: &ServiceStatus, instance: &InstanceStatus) -> Vec<Line> {
+    let state = match instance.state {
+        _ if instance.ready => Line::styled(Style::Good, "ready"),
+        InstanceState::Ended => Line::styled(Style::Faint, instance.state),
+        state => Line::styled(Style::Warning, state),
+    };
+    let probe = instance.probe_output.as_deref().filter(|_| !instance.ready);
+    let probe = probe.and_then(|output| output.lines().next()).map(|first| format!("not ready: {first}"));
+    vec![
+        format!("{}.{}", service.name, instance.slot).into(),
+        instance.revision.into(),
+        state,
+        words::or_dash(instance.pid).into(),
+        words::or_dash(instance.started_at.map(words::ago)).into(),
+        instance.restarts.into(),
+        instance.reason.clone().or(probe).unwrap_or_default().into(),
+    ]
+}

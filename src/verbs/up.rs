@@ -1,0 +1,47 @@
+//! `up`: validate everything, upload what is missing, submit, follow.
+
+use compose::Options;
+use ipc::DataDir;
+use model::api::Accepted;
+
+use crate::args::{Common, Up};
+use crate::bundle::Bundles;
+use crate::client::{ClientError, retry};
+use crate::error::{Error, Exit};
+use crate::follow::{Follower, Outcome, request_id};
+use crate::output::Output;
+use crate::target::Target;
+use crate::{launch, project};
+
+pub async fn run(common: &Common, args: &Up, target: &Target, out: &Output) -> Result<Exit, Error> {
+    let options = project::options(common, &args.selection.services)?;
+    Ok(deploy(&options, args, target, out).await?.conclude(out))
+}
+
+pub async fn deploy(options: &Options, args: &Up, target: &Target, out: &Output) -> Result<Outcome, Error> {
+    let mut bundles = Bundles::for_upload(target.data_dir.as_ref().map(DataDir::root));
+    let (project, mut request) = project::resolve(options, &args.selection, &mut bundles, out)?;
+    request.request = request_id();
+    let stack = project.name();
+    let path = format!("/v1/stacks/{stack}/up");
+    let refusal = |error| match error {
+        ClientError::Api(error) => project::explain(&project, error),
+        other => other.into(),
+    };
+    let submit = async {
+        if launch::find(target).await?.is_none() {
+            if target.is_unused() {
+                // What only the planner can refuse should leave no daemon and no data folder behind.
+                manager::plan_first_deploy(stack, &request)
+                    .map_err(|error| project::explain(&project, error))?;
+            }
+            launch::start(target).await?;
+        }
+        for (digest, archive) in bundles.archives() {
+            retry(out, async || target.client.upload(digest, archive).await).await?;
+        }
+        drop(bundles);
+        retry(out, async || target.client.post::<Accepted>(&path, &request).await).await.map_err(refusal)
+    };
+    Follower { stack, target, out }.submit(args.no_wait, submit).await
+}
