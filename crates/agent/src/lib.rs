@@ -1,3 +1,11 @@
 //! Carries out one node's assignments.
+//!
+//! [`resolver`] decides. The rest stores what it decided, then acts on it, then reports.
 
+mod backoff;
+mod driver;
+mod probe;
 pub mod resolver;
+mod runtime;
+
+pub use runtime::{Agent, AgentError, ListenError};

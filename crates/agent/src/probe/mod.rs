@@ -1,0 +1,113 @@
+//! Watches a running instance: when to probe, and what the answers add up to.
+
+mod network;
+mod schedule;
+
+use std::io;
+use std::time::Duration;
+
+use model::Timestamp;
+use model::port::AppProtocol;
+use rustix::io::Errno;
+use tokio::time::{Instant, sleep_until};
+
+use self::schedule::{Gate, Health, Schedule};
+use crate::driver::{Drivers, Target};
+use crate::resolver::{Observation, Readiness};
+
+/// How much of a command's output or a response's body is kept.
+pub const OUTPUT_BYTES: usize = 400;
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Outcome {
+    Passed,
+    Failed(String),
+    /// We could not ask, which is not the instance's fault.
+    Unknown(String),
+}
+
+impl Outcome {
+    /// The instance's own words become one line that is safe in a terminal.
+    pub fn failed(what: &str, said: &[u8]) -> Self {
+        let said = String::from_utf8_lossy(&said[..said.len().min(OUTPUT_BYTES)]);
+        let words = said.split(|c: char| c.is_whitespace() || c.is_control()).filter(|word| !word.is_empty());
+        let line = words.collect::<Vec<_>>().join(" ");
+        Self::Failed(if line.is_empty() { what.into() } else { format!("{what}: {line}") })
+    }
+
+    pub fn of_error(error: &io::Error, output: String) -> Self {
+        match Errno::from_io_error(error) {
+            Some(
+                Errno::MFILE
+                | Errno::NFILE
+                | Errno::NOMEM
+                | Errno::NOBUFS
+                | Errno::AGAIN
+                | Errno::ADDRNOTAVAIL,
+            ) => Self::Unknown(output),
+            _ => Self::Failed(output),
+        }
+    }
+}
+
+/// What the record says of an instance when watching begins, which may be long after it started.
+#[derive(Clone, Copy, Debug)]
+pub struct Known {
+    pub started_at: Timestamp,
+    pub ready_at: Option<Timestamp>,
+    pub ready: bool,
+}
+
+/// Returns when there is nothing left to find out. A failure like the one before is not told again.
+pub async fn watch<F: Future<Output = ()>>(
+    drivers: &Drivers,
+    target: &Target,
+    known: Known,
+    tell: impl Fn(Observation) -> F,
+) {
+    let readiness = Readiness::of(&target.launch);
+    let (age_at_first, first) = (Duration::from(Timestamp::now().since(known.started_at)), Instant::now());
+    let age = || age_at_first + first.elapsed();
+    let gate = async {
+        let (port, path) = match readiness {
+            Readiness::Check(check) => (check.port, check.http.as_deref()),
+            Readiness::Accepts(port) => (port, None),
+            _ => return,
+        };
+        let h2c =
+            target.launch.ports.iter().any(|p| p.target == port && p.app_protocol == Some(AppProtocol::H2c));
+        let port = target.ports.get(&port).copied().unwrap_or(port);
+        let gate = Gate::new(known, matches!(readiness, Readiness::Check(_)));
+        follow(gate, age, || network::probe(port, path, h2c), &tell).await;
+    };
+    let health = async {
+        let Some(check) = &target.launch.healthcheck else { return };
+        let health = Health::new(check, known, readiness == Readiness::Healthcheck, age());
+        let timeout = schedule::or_default(check.timeout);
+        follow(health, age, || drivers.check(target, &check.command, timeout), &tell).await;
+    };
+    tokio::join!(gate, health);
+}
+
+async fn follow<P: Future<Output = Outcome>, F: Future<Output = ()>>(
+    mut schedule: impl Schedule,
+    age: impl Fn() -> Duration,
+    probe: impl Fn() -> P,
+    tell: &impl Fn(Observation) -> F,
+) {
+    let mut told = None;
+    while let Some(due) = schedule.due() {
+        let pause = due.saturating_sub(age());
+        if !pause.is_zero() {
+            let Some(until) = Instant::now().checked_add(pause) else { return };
+            sleep_until(until).await;
+        }
+        let began = age();
+        let outcome = probe().await;
+        let observation = schedule.record(outcome, began, age());
+        if let Some(observation) = observation.filter(|new| told.as_ref() != Some(new)) {
+            told = Some(observation.clone());
+            tell(observation).await;
+        }
+    }
+}

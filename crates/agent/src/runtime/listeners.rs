@@ -1,0 +1,110 @@
+//! The addresses that each stack listens on, kept so that they can be bound again after a reboot.
+
+use std::collections::BTreeMap;
+
+use model::StackName;
+use model::port::{BindError, Listen};
+use store::Op;
+use supervisor::Supervisor;
+use tokio::sync::Mutex;
+
+use super::AgentError;
+use super::records::{SharedStore, decode, unreadable};
+
+const PREFIX: &str = "listen/";
+
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum ListenError {
+    #[error(transparent)]
+    Bind(BindError),
+    #[error("{0}")]
+    Other(String),
+}
+
+type Stacks = BTreeMap<StackName, Vec<Listen>>;
+
+pub struct Listeners {
+    store: SharedStore,
+    supervisor: Supervisor,
+    /// As stored. Locked for a whole change, so that the store and the supervisor see the same order.
+    stacks: Mutex<Stacks>,
+}
+
+impl Listeners {
+    pub fn load(store: SharedStore, supervisor: Supervisor) -> Result<Self, AgentError> {
+        let mut stacks = Stacks::new();
+        for entry in store.range(PREFIX)? {
+            let stack = entry.key[PREFIX.len()..].parse().map_err(|error| unreadable(&entry.key, &error))?;
+            stacks.insert(stack, decode(&entry.key, &entry.value)?);
+        }
+        Ok(Self { store, supervisor, stacks: Mutex::new(stacks) })
+    }
+
+    pub async fn set(&self, stack: &StackName, listens: Vec<Listen>) -> Result<Vec<Listen>, ListenError> {
+        let mut stacks = self.stacks.lock().await;
+        let is_new = !stacks.contains_key(stack);
+        if is_new && !listens.is_empty() {
+            // If we die after binding, this entry makes the next daemon close the ports.
+            self.save(&mut stacks, stack, Some(Vec::new())).await?;
+        }
+        let bound = match self.supervisor.listen(stack, listens).await {
+            Ok(bound) => bound,
+            Err(supervisor::Error::Bind(error)) => {
+                if is_new {
+                    let _ = self.save(&mut stacks, stack, None).await;
+                }
+                return Err(ListenError::Bind(error));
+            }
+            Err(error) => return Err(ListenError::Other(error.to_string())),
+        };
+        let saved = self.save(&mut stacks, stack, (!bound.is_empty()).then(|| bound.clone())).await;
+        if saved.is_err()
+            && let Err(error) =
+                self.supervisor.listen(stack, stacks.get(stack).cloned().unwrap_or_default()).await
+        {
+            tracing::warn!("cannot restore the ports of {stack}: {error}");
+        }
+        saved.map(|()| bound)
+    }
+
+    /// Has the supervisor hold what is stored. The error names the first stack for which it does not.
+    pub async fn restore(&self) -> Result<(), String> {
+        let mut result = Ok(());
+        for (stack, listens) in self.stacks.lock().await.iter() {
+            if let Err(error) = self.supervisor.listen(stack, listens.clone()).await {
+                result = result.and(Err(format!("the ports of {stack} are not open: {error}")));
+                if error.is_transient() {
+                    break;
+                }
+            }
+        }
+        result
+    }
+
+    async fn save(
+        &self,
+        stacks: &mut Stacks,
+        stack: &StackName,
+        listens: Option<Vec<Listen>>,
+    ) -> Result<(), ListenError> {
+        if stacks.get(stack) == listens.as_ref() {
+            return Ok(());
+        }
+        let key = format!("{PREFIX}{stack}");
+        let op = match &listens {
+            Some(listens) => Op::Put { key, value: serde_json::to_vec(listens).map_err(other)? },
+            None => Op::Delete { key },
+        };
+        let store = self.store.clone();
+        tokio::task::spawn_blocking(move || store.write(vec![op])).await.map_err(other)?.map_err(other)?;
+        match listens {
+            Some(listens) => stacks.insert(stack.clone(), listens),
+            None => stacks.remove(stack),
+        };
+        Ok(())
+    }
+}
+
+fn other(error: impl ToString) -> ListenError {
+    ListenError::Other(error.to_string())
+}

@@ -1,0 +1,382 @@
+//! The agent's loop. It has a thread of its own, since commits block.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use ipc::DataDir;
+use model::node::{Assignment, Report};
+use model::{InstanceId, ServiceName, SlotKey, SlotName, SlotNumber, StackName, Timestamp};
+use supervisor::Notice;
+use tokio::runtime::Handle;
+use tokio::sync::mpsc;
+
+use super::Agent;
+use super::chores::Chores;
+use super::notices::{Link, Strays};
+use super::operations::{Ticket, Underway};
+use super::publisher::Publisher;
+use super::records::Records;
+use super::reports::Outbox;
+use crate::backoff::Backoff;
+use crate::driver::{Drivers, Target};
+use crate::resolver::{self, Context, Observation, Operation, SlotRecord};
+
+const QUEUED_EVENTS: usize = 1024;
+
+/// What the loop's tasks tell it.
+pub enum Event {
+    Observed(Ticket, Observation),
+    Fetched(Ticket),
+    Published(Result<(), String>),
+    ListenersRestored(Result<(), String>),
+    /// Nothing but their records is left of these slots.
+    Cleared(Vec<SlotKey>),
+    DataDeleted(StackName, Result<(), String>),
+}
+
+/// How soon a change must be stored. Any commit takes all changes along.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Urgency {
+    /// A probe's output, which decides nothing.
+    Note,
+    /// A step that a new daemon would learn or take again, so we may act on it before it is stored.
+    Repeatable,
+    /// Nothing is done for the slot until it is stored.
+    Decision,
+}
+
+pub struct Slot {
+    pub current: SlotRecord,
+    pub stored: SlotRecord,
+    pub underway: BTreeMap<u64, Underway>,
+}
+
+pub struct Node {
+    pub data_dir: DataDir,
+    pub agent: Agent,
+    pub drivers: Arc<Drivers>,
+    pub publisher: Publisher,
+    pub events: mpsc::Sender<Event>,
+    pub slots: BTreeMap<SlotKey, Slot>,
+    /// When this pass began.
+    pub now: Timestamp,
+    pub unresolved: BTreeSet<SlotKey>,
+    /// A key that is not in `slots` is to be deleted.
+    pub unsaved: BTreeMap<SlotKey, Urgency>,
+    /// Slots whose tasks may differ from their operations.
+    pub unacted: BTreeSet<SlotKey>,
+    pub routes_changed: bool,
+    pub link: Link,
+    pub strays: Strays,
+    pub chores: Chores,
+    pub outbox: Outbox,
+    pub tickets: u64,
+    /// Ended instances that the store still has as ready.
+    crashed: BTreeSet<InstanceId>,
+    wake_ups: BTreeSet<(Timestamp, SlotKey)>,
+    records: Records,
+    save_at: Option<Instant>,
+    save_backoff: Backoff,
+}
+
+impl Slot {
+    fn new(record: SlotRecord) -> Self {
+        Self { current: record.clone(), stored: record, underway: BTreeMap::new() }
+    }
+}
+
+impl Node {
+    pub fn new(
+        data_dir: DataDir,
+        agent: Agent,
+        drivers: Drivers,
+        records: Records,
+        slots: Vec<SlotRecord>,
+    ) -> (Self, mpsc::Receiver<Event>) {
+        for slot in &slots {
+            slot.live().for_each(|instance| drivers.remember(&slot.id(instance.number), &instance.ports));
+        }
+        let (events, received) = mpsc::channel(QUEUED_EVENTS);
+        let node = Self {
+            publisher: Publisher::new(data_dir.clone(), events.clone()),
+            outbox: Outbox::new(slots.iter().map(SlotRecord::key)),
+            slots: slots.into_iter().map(|record| (record.key().clone(), Slot::new(record))).collect(),
+            drivers: Arc::new(drivers),
+            data_dir,
+            agent,
+            events,
+            records,
+            now: Timestamp::now(),
+            unresolved: BTreeSet::new(),
+            unsaved: BTreeMap::new(),
+            unacted: BTreeSet::new(),
+            routes_changed: false,
+            link: Link::new(),
+            strays: Strays::default(),
+            chores: Chores::default(),
+            tickets: 0,
+            crashed: BTreeSet::new(),
+            wake_ups: BTreeSet::new(),
+            save_at: None,
+            save_backoff: Backoff::default(),
+        };
+        (node, received)
+    }
+
+    pub fn run(
+        mut self,
+        runtime: &Handle,
+        mut notices: mpsc::Receiver<Notice>,
+        mut events: mpsc::Receiver<Event>,
+        reports: &mpsc::Sender<Report>,
+    ) {
+        let _context = runtime.enter();
+        let inbox = self.agent.inbox.clone();
+        let (mut new_notices, mut new_events) = (Vec::new(), Vec::new());
+        loop {
+            self.now = Timestamp::now();
+            // Events are taken first and applied last, so that none is ahead of the notices.
+            new_events.extend((0..events.len()).map_while(|_| events.try_recv().ok()));
+            new_notices.extend((0..notices.len()).map_while(|_| notices.try_recv().ok()));
+            let backlog = new_notices.len() >= notices.max_capacity() || new_events.len() >= QUEUED_EVENTS;
+            let is_detached = notices.is_closed() && notices.is_empty();
+            new_notices.extend(is_detached.then_some(Notice::Disconnected));
+            new_notices.drain(..).for_each(|notice| self.notice(notice));
+            new_events.drain(..).for_each(|event| self.event(event));
+            let is_owing = self.pass(backlog, reports);
+
+            // The timer is a task, because one polled on this thread would panic when the runtime stops.
+            let pause = if backlog { Duration::ZERO } else { self.pause() };
+            let mut timer = tokio::spawn(async move { tokio::time::sleep(pause).await });
+            let goes_on = runtime.block_on(async {
+                tokio::select! {
+                    () = reports.closed() => return false,
+                    rang = &mut timer => return rang.is_ok(),
+                    notice = notices.recv(), if !is_detached => new_notices.extend(notice),
+                    event = events.recv() => new_events.extend(event),
+                    () = inbox.arrived.notified() => {}
+                    _room = reports.reserve(), if is_owing => {}
+                }
+                true
+            });
+            timer.abort();
+            if !goes_on {
+                return;
+            }
+        }
+    }
+
+    /// Returns whether a report is waiting for room.
+    fn pass(&mut self, backlog: bool, reports: &mpsc::Sender<Report>) -> bool {
+        let left_over = self.take_orders();
+        while let Some((_, key)) = self.wake_ups.first().filter(|(at, _)| *at <= self.now) {
+            self.unresolved.insert(key.clone());
+            self.wake_ups.pop_first();
+        }
+        // Resolving may stop an instance whose exit is waiting for `Started`.
+        for _ in 0..2 {
+            self.apply_early_exits();
+            self.resolve();
+        }
+        self.expire_waits();
+        let is_behind = backlog || left_over;
+        self.act();
+        if self.must_save(is_behind) {
+            self.save();
+        }
+        self.sweep_if_due();
+        self.report(is_behind, reports)
+    }
+
+    fn pause(&self) -> Duration {
+        let wake_up = self.wake_ups.first().map(|(at, _)| Duration::from(at.since(Timestamp::now())));
+        let instants =
+            [self.save_at, self.chores.sweep_at, self.outbox.first_probes_until, self.link.patience_ends];
+        let pauses = instants.into_iter().flatten().map(|at| at.saturating_duration_since(Instant::now()));
+        pauses.chain(wake_up).min().unwrap_or(Duration::MAX)
+    }
+
+    fn event(&mut self, event: Event) {
+        match event {
+            Event::Observed(ticket, observation) => self.observed(&ticket, observation),
+            Event::Fetched(ticket) => self.fetched(&ticket),
+            Event::Published(result) => self.outbox.problems.routes = result.err(),
+            Event::ListenersRestored(result) => self.outbox.problems.listeners = result.err(),
+            Event::Cleared(keys) => self.cleared(keys),
+            Event::DataDeleted(stack, result) => self.outbox.deleted_data(stack, result),
+        }
+    }
+
+    /// Returns whether some orders have to wait.
+    fn take_orders(&mut self) -> bool {
+        // Only the supervisor can say which numbers a slot without a record has used.
+        let open = |key: &SlotKey| {
+            let known = self.link.is_up || (self.link.has_been_up && self.slots.contains_key(key));
+            known && !self.chores.forgetting.contains(key)
+        };
+        let orders = self.agent.inbox.take(open, self.link.has_been_up);
+        orders.assign.into_iter().for_each(|assignment| self.assign(assignment));
+        self.forget(orders.forget);
+        orders.delete_data.into_iter().for_each(|stack| self.delete_data(stack));
+        self.outbox.is_asked |= orders.sync;
+        orders.left_over
+    }
+
+    fn assign(&mut self, assignment: Assignment) {
+        let key = assignment.key.clone();
+        let slot = self.slots.entry(key.clone()).or_insert_with(|| Slot::new(SlotRecord::new(key.clone())));
+        let mut record = slot.current.clone();
+        self.outbox.unreported.entry(key.clone()).or_default();
+        if let Err(stale) = record.assign(assignment) {
+            return tracing::warn!("{key}: {stale}");
+        }
+        if self.strays.hand_over(&mut record) {
+            self.unresolved.insert(key.clone());
+        }
+        self.fetch_ahead(&record);
+        self.edit(&key, Urgency::Decision, |current| *current = record);
+    }
+
+    /// The one way to change a record.
+    pub fn edit(&mut self, key: &SlotKey, urgency: Urgency, change: impl FnOnce(&mut SlotRecord)) {
+        let Some(slot) = self.slots.get_mut(key) else { return };
+        let before = slot.current.clone();
+        change(&mut slot.current);
+        if slot.current == before {
+            return;
+        }
+        let mut urgency = urgency;
+        for instance in before.live() {
+            let id = before.id(instance.number);
+            match slot.current.instance(instance.number).filter(|after| after.end.is_none()) {
+                Some(after) if after.ready && !instance.ready => {
+                    self.drivers.settled(&id);
+                    urgency = Urgency::Decision;
+                }
+                Some(_) => {}
+                None => {
+                    self.drivers.ended(&id);
+                    slot.underway.remove(&id.number);
+                    if slot.stored.instance(id.number).is_some_and(|stored| stored.ready) {
+                        self.routes_changed |= self.crashed.insert(id);
+                    }
+                }
+            }
+        }
+        self.unresolved.insert(key.clone());
+        self.mark_unsaved(key, urgency);
+    }
+
+    pub fn mark_unsaved(&mut self, key: &SlotKey, urgency: Urgency) {
+        let held = self.unsaved.entry(key.clone()).or_insert(urgency);
+        *held = urgency.max(*held);
+        if self.save_backoff.failures() == 0 {
+            let due = Instant::now()
+                + match urgency {
+                    Urgency::Note => Duration::from_secs(1),
+                    Urgency::Repeatable => Duration::from_millis(25),
+                    Urgency::Decision => Duration::ZERO,
+                };
+            self.save_at = Some(self.save_at.map_or(due, |at| at.min(due)));
+        }
+    }
+
+    fn resolve(&mut self) {
+        let mut contexts = BTreeMap::new();
+        for key in std::mem::take(&mut self.unresolved) {
+            self.unacted.insert(key.clone());
+            if self.strays.are_in(&key) {
+                continue;
+            }
+            let service = (key.stack.clone(), key.slot.service.clone());
+            let context =
+                *contexts.entry(service).or_insert_with_key(|(stack, service)| self.context(stack, service));
+            let (now, drivers, mut wake_up) = (self.now, self.drivers.clone(), None);
+            self.edit(&key, Urgency::Decision, |record| {
+                record.resolve(now, context);
+                prepare_what_is_fetched(record, &drivers, now);
+                wake_up = record.resolve(now, context);
+            });
+            self.wake_ups.extend(wake_up.map(|at| (at, key)));
+        }
+        // What resolving itself changed needs no second look.
+        self.unresolved.clear();
+    }
+
+    fn context(&self, stack: &StackName, service: &ServiceName) -> Context {
+        let key =
+            |number| SlotKey { stack: stack.clone(), slot: SlotName { service: service.clone(), number } };
+        let mut slots = self.slots.range(key(SlotNumber(0))..=key(SlotNumber(u32::MAX)));
+        Context { service_is_serving: slots.any(|(_, slot)| slot.current.is_serving()) }
+    }
+
+    /// Publishes the routes, and then brings the tasks in line, so that a drain waits for the right table.
+    fn act(&mut self) {
+        if std::mem::take(&mut self.routes_changed) {
+            let mut table = resolver::routes(self.slots.values().map(|slot| &slot.stored));
+            for route in &mut table {
+                route.backends.retain(|backend| !self.crashed.contains(&backend.instance));
+            }
+            self.strays.add_routes(&mut table);
+            self.publisher.set(table);
+        }
+        for key in std::mem::take(&mut self.unacted) {
+            if self.unsaved.get(&key) != Some(&Urgency::Decision) {
+                self.carry_out(&key);
+            }
+        }
+    }
+
+    fn must_save(&self, is_behind: bool) -> bool {
+        let for_a_report = || self.save_backoff.failures() == 0 && self.report_is_due(is_behind);
+        self.save_at.is_some_and(|at| at <= Instant::now() || for_a_report())
+    }
+
+    fn save(&mut self) {
+        let changes = self.unsaved.keys().map(|key| (key, self.slots.get(key).map(|slot| &slot.current)));
+        if let Err(error) = self.records.save(changes) {
+            self.outbox.problems.store = Some(error.to_string());
+            self.save_at = Some(Instant::now() + self.save_backoff.after_failure());
+            return;
+        }
+        (self.outbox.problems.store, self.save_at, self.save_backoff) = (None, None, Backoff::default());
+        self.crashed.clear();
+        let mut newly_routed = Vec::new();
+        for key in std::mem::take(&mut self.unsaved).into_keys() {
+            let Some(slot) = self.slots.get_mut(&key) else {
+                self.outbox.forgotten(key);
+                continue;
+            };
+            let before = std::mem::replace(&mut slot.stored, slot.current.clone());
+            let after = &slot.stored;
+            if resolver::routes([&before]) != resolver::routes([after]) {
+                self.routes_changed = true;
+                if after
+                    .live()
+                    .any(|new| new.ready && !before.instance(new.number).is_some_and(|old| old.ready))
+                {
+                    newly_routed.push(key.clone());
+                }
+            }
+            self.routes_changed |= self.strays.stop_routing(|id| id.key == key && after.is_live(id.number));
+            self.tidy_after(&before);
+            self.outbox.unreported.entry(key.clone()).or_default();
+            self.unacted.insert(key);
+        }
+        self.act();
+        self.outbox.unreported.extend(newly_routed.into_iter().map(|key| (key, self.publisher.latest())));
+    }
+}
+
+/// Preparing is quick once the bundle is there, so an instance is usually first stored as starting.
+fn prepare_what_is_fetched(record: &mut SlotRecord, drivers: &Drivers, now: Timestamp) {
+    for (number, operation) in record.operations() {
+        if operation == Operation::Prepare
+            && let Some(target) = Target::of(record, number)
+            && drivers.is_fetched(&target.launch)
+        {
+            record.observe(number, drivers.prepare(&target), now);
+        }
+    }
+}

@@ -1,0 +1,160 @@
+//! What the manager has yet to hear, and when it may hear it.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::{Duration, Instant};
+
+use model::node::Report;
+use model::{InstanceId, SlotKey, StackName};
+use tokio::sync::mpsc;
+
+use super::node::Node;
+use super::publisher::Edition;
+use crate::resolver::Operation;
+
+/// Longer than a `ready` check may take.
+const FIRST_PROBES: Duration = Duration::from_secs(10);
+const STRAYS_NAMED: usize = 5;
+
+#[derive(Default)]
+pub struct Outbox {
+    /// Each waits until the proxies have confirmed this table.
+    pub unreported: BTreeMap<SlotKey, Edition>,
+    pub is_asked: bool,
+    pub problems: Problems,
+    /// Found running and not ready at start-up. They may have become ready while no daemon looked.
+    pub unprobed: BTreeSet<InstanceId>,
+    pub first_probes_until: Option<Instant>,
+    forgotten: Vec<SlotKey>,
+    deleted_data: BTreeMap<StackName, Option<String>>,
+    /// Of the last report.
+    vouched: bool,
+    told_problem: Option<String>,
+}
+
+#[derive(Default)]
+pub struct Problems {
+    pub store: Option<String>,
+    pub routes: Option<String>,
+    pub listeners: Option<String>,
+}
+
+impl Outbox {
+    pub fn new<'a>(slots: impl Iterator<Item = &'a SlotKey>) -> Self {
+        let unreported = slots.map(|key| (key.clone(), Edition::default())).collect();
+        Self { unreported, is_asked: true, ..Self::default() }
+    }
+
+    pub fn forgotten(&mut self, key: SlotKey) {
+        self.unreported.remove(&key);
+        self.forgotten.push(key);
+    }
+
+    pub fn deleted_data(&mut self, stack: StackName, result: Result<(), String>) {
+        self.deleted_data.insert(stack, result.err());
+    }
+}
+
+impl Node {
+    pub fn await_first_probes(&mut self) {
+        for record in self.slots.values().map(|slot| &slot.current) {
+            let unready = |number| record.instance(number).is_some_and(|instance| !instance.ready);
+            let watched =
+                record.operations().into_iter().filter(|(n, op)| *op == Operation::Watch && unready(*n));
+            self.outbox.unprobed.extend(watched.map(|(number, _)| record.id(number)));
+        }
+        self.outbox.first_probes_until = Some(Instant::now() + FIRST_PROBES);
+    }
+
+    pub fn report_is_due(&self, is_behind: bool) -> bool {
+        let (outbox, confirmed) = (&self.outbox, self.publisher.confirmed());
+        outbox.is_asked
+            || !outbox.forgotten.is_empty()
+            || !outbox.deleted_data.is_empty()
+            || outbox.unreported.values().any(|edition| *edition <= confirmed)
+            || outbox.told_problem != self.problem()
+            || (!outbox.vouched && self.can_vouch(is_behind, confirmed))
+    }
+
+    /// Whether a report that has all changes also has all that happened.
+    fn can_vouch(&self, is_behind: bool, confirmed: Edition) -> bool {
+        !is_behind
+            && self.link.is_up
+            && self.link.early_exits.is_empty()
+            // The last daemon may have died between storing a ready instance and routing to it.
+            && confirmed > Edition::default()
+            && self.outbox.problems.store.is_none()
+            && self.outbox.unprobed.is_empty()
+            && self.outbox.unreported.values().all(|edition| *edition <= confirmed)
+    }
+
+    fn problem(&self) -> Option<String> {
+        let Problems { store, routes, listeners } = &self.outbox.problems;
+        let supervisor = (!self.link.is_up && self.link.patience_ends.is_none()).then(|| {
+            format!("cannot reach the supervisor; see {}", self.data_dir.own_log("daemon").display())
+        });
+        let all = [store.clone(), supervisor, routes.clone(), listeners.clone(), self.stray_problem()];
+        all.into_iter().flatten().reduce(|first, next| format!("{first}. Also, {next}"))
+    }
+
+    fn stray_problem(&self) -> Option<String> {
+        let named: Vec<_> = self.strays.slots().take(STRAYS_NAMED).map(SlotKey::to_string).collect();
+        let more = match self.strays.slots().len() - named.len() {
+            0 if named.is_empty() => return None,
+            0 => String::new(),
+            more => format!(" and {more} more slots"),
+        };
+        Some(format!(
+            "the agent's store has no record of processes in {}{more}; they keep running until `up` replaces them",
+            named.join(", ")
+        ))
+    }
+
+    /// Stops waiting for what has taken too long, or will not come.
+    pub fn expire_waits(&mut self) {
+        let now = Instant::now();
+        self.link.patience_ends.take_if(|at| *at <= now);
+        let is_watched = |id: &InstanceId| {
+            self.slots
+                .get(&id.key)
+                .is_some_and(|slot| slot.current.operations().contains(&(id.number, Operation::Watch)))
+        };
+        self.outbox.unprobed.retain(is_watched);
+        if self
+            .outbox
+            .first_probes_until
+            .take_if(|at| *at <= now || self.outbox.unprobed.is_empty())
+            .is_some()
+        {
+            self.outbox.unprobed.clear();
+        }
+    }
+
+    /// Returns whether a report is waiting for room.
+    pub fn report(&mut self, is_behind: bool, reports: &mpsc::Sender<Report>) -> bool {
+        if !self.report_is_due(is_behind) {
+            return false;
+        }
+        let Ok(room) = reports.try_reserve() else { return true };
+        let (confirmed, problem) = (self.publisher.confirmed(), self.problem());
+        let vouched = self.can_vouch(is_behind, confirmed) && self.unsaved.is_empty();
+        let outbox = &mut self.outbox;
+        if let Some(problem) = problem.as_ref().filter(|_| problem != outbox.told_problem) {
+            tracing::warn!("{problem}");
+        }
+        (outbox.is_asked, outbox.vouched, outbox.told_problem) = (false, vouched, problem.clone());
+        let due = outbox.unreported.extract_if(.., |_, edition| *edition <= confirmed);
+        let report = Report {
+            as_of: vouched.then_some(self.now),
+            slots: due.filter_map(|(key, _)| Some(self.slots.get(&key)?.stored.report())).collect(),
+            forgotten: std::mem::take(&mut outbox.forgotten),
+            deleted_data: std::mem::take(&mut outbox.deleted_data).into_iter().collect(),
+            problem,
+        };
+        for key in &report.forgotten {
+            self.chores.forgetting.remove(key);
+            self.agent.inbox.arrived.notify_one();
+        }
+        room.send(report);
+        false
+    }
+}
