@@ -1,1 +1,75 @@
 //! Turns Compose files into a resolved spec, with diagnostics.
+//!
+//! Every stage works on one tree whose nodes know where they were written:
+//!
+//! | Stage | Modules |
+//! |---|---|
+//! | Find the files and the variables | `discover`, `dotenv` |
+//! | Read text, build the tree | `source`, `yaml`, `scalar` |
+//! | Substitute variables | `interpolate` |
+//! | Check keys and types, and write short syntax out | `schema`, `check`, `short`, `units` |
+//! | Make paths absolute | `paths` |
+//! | Join `extends`, `include` and several files | `assemble`, `merge` |
+//! | Defaults, profiles, env files, references | `defaults`, `profiles`, `environment`, `consistency` |
+//! | Print, or lower to a spec | `print`, `lower` |
+//!
+//! A stage reports a bad value, marks it invalid and goes on. Later stages pass over invalid values, so
+//! one run finds every mistake and names each once.
+
+mod assemble;
+mod budget;
+mod check;
+mod consistency;
+mod defaults;
+mod diagnostics;
+mod discover;
+mod dotenv;
+mod environment;
+mod interpolate;
+mod lower;
+mod merge;
+mod paths;
+mod print;
+mod profiles;
+mod project;
+mod scalar;
+mod schema;
+mod short;
+mod source;
+mod tree;
+mod units;
+mod yaml;
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+
+pub use diagnostics::{Diagnostic, Diagnostics, Severity};
+pub use project::{Project, load, project_name};
+
+/// What the command line and the caller's surroundings say. The loader never reads the process's own
+/// environment or current folder.
+#[derive(Clone, Default)]
+pub struct Options {
+    /// `-f`. A lone `-` is standard input.
+    pub files: Vec<PathBuf>,
+    pub project_name: Option<String>,
+    pub project_directory: Option<PathBuf>,
+    pub env_files: Vec<PathBuf>,
+    pub profiles: Vec<String>,
+    /// Named on the command line, which activates their profiles.
+    pub services: Vec<String>,
+    /// Absolute. The paths above are relative to it.
+    pub working_dir: PathBuf,
+    pub environment: BTreeMap<String, String>,
+}
+
+type Variables = BTreeMap<String, String>;
+
+/// What every stage of one load shares.
+#[derive(Default)]
+struct Context {
+    diagnostics: Diagnostics,
+    budget: budget::Budget,
+    /// Files under this folder are shown by their relative path.
+    working_dir: PathBuf,
+}

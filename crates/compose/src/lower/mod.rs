@@ -1,0 +1,154 @@
+//! Lowers a loaded project to the spec of a revision.
+//!
+//! Each part reports what is wrong and carries on with a default, so the spec means nothing once there is
+//! an error.
+
+mod own;
+mod policy;
+mod ports;
+mod process;
+mod process_keys;
+mod read;
+mod service;
+mod signal;
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::Path;
+use std::sync::Arc;
+
+use model::names::InvalidName;
+use model::spec::{Driver, StackSpec};
+use model::{Digest, ServiceName, limits};
+
+use self::read::Reader;
+use crate::tree::Node;
+use crate::{Diagnostics, Project};
+
+pub fn resolve(
+    project: &Project,
+    pack: &mut dyn FnMut(&Path) -> Result<Digest, String>,
+) -> Result<(StackSpec, Diagnostics), Diagnostics> {
+    let mut diagnostics = project.warnings().clone();
+    for (name, service) in project.root.entries_at("services").filter(|(_, service)| !is_process(service)) {
+        let at = service.at("x-rollwright.driver").map_or(service.key_span(), Node::place);
+        let message = format!("the service `{name}` needs the docker driver, which this build does not have");
+        let hint = "this build runs only `driver: process`: give the service a `command` and `x-rollwright: {driver: process}`";
+        diagnostics.error(at, message, hint);
+    }
+    let mut spec = stack(project, &mut diagnostics);
+    if !diagnostics.has_errors() {
+        pack_bundles(project, &mut spec, pack, &mut diagnostics);
+    }
+    if diagnostics.has_errors() { Err(diagnostics) } else { Ok((spec, diagnostics)) }
+}
+
+/// What `resolve` would find, short of packing bundles and refusing drivers.
+pub fn survey(project: &Project) -> Diagnostics {
+    let mut diagnostics = Diagnostics::default();
+    stack(project, &mut diagnostics);
+    diagnostics
+}
+
+pub fn check_own_keys(project: &Project) -> Diagnostics {
+    let mut diagnostics = Diagnostics::default();
+    stop_first_parallelism(project, &mut diagnostics);
+    for (_, node) in project.root.entries_at("services") {
+        own::read(&mut Reader { node, diagnostics: &mut diagnostics });
+    }
+    diagnostics
+}
+
+fn is_process(service: &Node) -> bool {
+    service.text_at("x-rollwright.driver") == Some("process")
+}
+
+fn stop_first_parallelism(project: &Project, diagnostics: &mut Diagnostics) -> u32 {
+    Reader { node: &project.root, diagnostics }.count("x-rollwright.stop_first_parallelism", 0).unwrap_or(1)
+}
+
+fn stack(project: &Project, diagnostics: &mut Diagnostics) -> StackSpec {
+    let mut spec = StackSpec {
+        services: BTreeMap::new(),
+        stop_first_parallelism: stop_first_parallelism(project, diagnostics),
+    };
+    let Some(services) = project.root.get("services") else { return spec };
+    if services.is_blank() {
+        let hint = match project.inactive().is_empty() {
+            true => "add one under `services`; to remove a stack, use `down`",
+            false => "every service is in a profile; activate one with `--profile`",
+        };
+        diagnostics.error(services.key_span(), "there is no service to run", hint);
+    }
+    if let Some((_, extra)) = services.entries().nth(limits::SERVICES_PER_STACK) {
+        let message = format!("a stack can have at most {} services", limits::SERVICES_PER_STACK);
+        diagnostics.error(extra.key_span(), message, "split it into several stacks");
+        return spec;
+    }
+    let dependencies = services.children().flat_map(|service| service.entries_at("depends_on"));
+    let awaited: BTreeSet<_> = dependencies
+        .filter(|(_, dependency)| dependency.text_at("condition") == Some("service_completed_successfully"))
+        .map(|(name, _)| name)
+        .collect();
+    let mut published = ports::Published::default();
+    for (name, node) in services.entries() {
+        let mut reader = Reader { node, diagnostics };
+        let own = own::read(&mut reader);
+        if !is_process(node) {
+            continue;
+        }
+        let driver = Driver::Process(process::lower(&mut reader, project));
+        let service = service::lower(&mut reader, driver, own, services, awaited.contains(name));
+        published.add(name, node, &service.launch, diagnostics);
+        match name.parse::<ServiceName>() {
+            Ok(name) => drop(spec.services.insert(name, service)),
+            // Other characters were reported with the file's syntax.
+            Err(InvalidName { rule, .. })
+                if name.len() > limits::NAME_BYTES || matches!(name, "." | "..") =>
+            {
+                diagnostics.error(node.key_span(), "this is not a valid service name", rule);
+            }
+            Err(_) => {}
+        }
+    }
+    // Leaves room for the digests and the rest of the request.
+    let room = limits::REQUEST_BYTES - (1 << 20);
+    if serde_json::to_vec(&spec).is_ok_and(|json| json.len() > room) {
+        let message = format!("the resolved stack is larger than {} MiB", room >> 20);
+        diagnostics.error(
+            services.key_span(),
+            message,
+            "move large values out of `environment` and into a bundle",
+        );
+    }
+    spec
+}
+
+fn pack_bundles(
+    project: &Project,
+    spec: &mut StackSpec,
+    pack: &mut dyn FnMut(&Path) -> Result<Digest, String>,
+    diagnostics: &mut Diagnostics,
+) {
+    let mut packed = BTreeMap::new();
+    for (name, service) in &mut spec.services {
+        let node =
+            project.root.get("services").and_then(|all| all.get(name.as_str())?.at("x-rollwright.bundle"));
+        let Some((node, folder)) = node.and_then(|node| Some((node, Path::new(node.text()?)))) else {
+            continue;
+        };
+        match packed.entry(folder).or_insert_with(|| pack(folder)) {
+            Ok(digest) => {
+                let Driver::Process(process) = &mut Arc::make_mut(&mut service.launch).driver;
+                process.bundle = Some(digest.clone());
+            }
+            Err(cause) => {
+                let cause = match node.span.substituted {
+                    true => cause.replace(folder.to_string_lossy().as_ref(), "<bundle>"),
+                    false => cause.clone(),
+                };
+                let hint = "a bundle is a folder of readable files; keep in it only what the service needs";
+                diagnostics.error(node.place(), format!("cannot pack this bundle: {cause}"), hint);
+            }
+        }
+    }
+}

@@ -1,0 +1,156 @@
+//! `ports` and `expose`.
+
+use std::collections::BTreeSet;
+
+use model::limits::PORTS_PER_STACK;
+use model::port::{AppProtocol, Listen, Port, PortRange, Transport};
+use model::spec::Launch;
+
+use super::read::Reader;
+use crate::Diagnostics;
+use crate::short::ports::{parse_range, split_protocol};
+use crate::tree::Node;
+
+/// One for each item of `ports`, in the same order. Empty if any is refused.
+pub fn published(reader: &mut Reader) -> Vec<Port> {
+    let nodes = reader.node.items_at("ports");
+    let ports: Vec<_> =
+        nodes.iter().map(|node| port(&mut Reader { node, diagnostics: reader.diagnostics })).collect();
+    ports.into_iter().collect::<Option<_>>().unwrap_or_default()
+}
+
+fn port(reader: &mut Reader) -> Option<Port> {
+    let node = reader.node;
+    let target = reader.within("target", 1..=u16::MAX.into());
+    let host_mode = reader.choice("mode", &[("ingress", false), ("host", true)]);
+    let transports = [("tcp", Transport::Tcp), ("udp", Transport::Udp)];
+    let is_written =
+        |word: &str| node.text_at("protocol").is_some_and(|text| text.eq_ignore_ascii_case(word));
+    let transport = transports.iter().find(|(word, _)| is_written(word)).map(|(_, transport)| *transport);
+    let transport = transport.or_else(|| reader.choice("protocol", &transports));
+    let published = match node.get("published").filter(|published| !published.is_blank()) {
+        None => None,
+        Some(published) => match parse_range(published.text()?) {
+            Some(PortRange { first: 0, last: 0 }) => None,
+            Some(range) if range.first > 0 => Some(range),
+            _ => {
+                let hint = "write a port from 1 to 65535, or a range such as `8000-8010`";
+                return reader.refuse(
+                    published,
+                    format!("`published` cannot be {}", published.quoted()),
+                    hint,
+                );
+            }
+        },
+    };
+    Some(Port {
+        target: target?.try_into().ok()?,
+        host_ip: node.text_at("host_ip").map(str::parse).transpose().ok()?,
+        published,
+        chosen: None,
+        transport: transport.unwrap_or(Transport::Tcp),
+        host_mode: host_mode.unwrap_or(false),
+        app_protocol: node.get("app_protocol").and_then(|node| app_protocol(node, reader.diagnostics)),
+    })
+}
+
+fn app_protocol(node: &Node, diagnostics: &mut Diagnostics) -> Option<AppProtocol> {
+    match node.text()?.to_ascii_lowercase().as_str() {
+        "" => None,
+        "http" | "http1" | "http/1.1" | "ws" | "websocket" => Some(AppProtocol::Http),
+        "h2c" | "http2" | "grpc" => Some(AppProtocol::H2c),
+        // The proxy cannot see inside TLS, so it passes the bytes on.
+        "tcp" | "tls" | "https" | "wss" | "h2" => Some(AppProtocol::Tcp),
+        _ => {
+            let message = format!("the `app_protocol` {} is unknown, and ignored", node.quoted());
+            diagnostics.warn(
+                node.place(),
+                message,
+                "use http, h2c or tcp; without one, the proxy tells from the first bytes",
+            );
+            None
+        }
+    }
+}
+
+/// The TCP ports of `expose`, each once.
+pub fn exposed(reader: &mut Reader) -> Vec<u16> {
+    let (mut ports, mut seen) = (Vec::new(), BTreeSet::new());
+    for item in reader.node.items_at("expose") {
+        let Some(text) = item.text() else { continue };
+        let parsed =
+            split_protocol(text).ok().and_then(|(range, protocol)| Some((parse_range(range)?, protocol)));
+        match parsed.filter(|(range, _)| range.first > 0) {
+            Some((range, "tcp")) => {
+                ports.extend((range.first..=range.last).filter(|port| seen.insert(*port)))
+            }
+            Some(_) => reader.diagnostics.warn(
+                item.place(),
+                "only TCP ports count in `expose`, so this is ignored",
+                "publish it under `ports`",
+            ),
+            None => {
+                let hint = "write a port from 1 to 65535, or a range such as `8000-8010`; publishing goes under `ports`";
+                reader.diagnostics.error(item.place(), format!("cannot expose {}", item.quoted()), hint);
+            }
+        }
+        if ports.len() > PORTS_PER_STACK {
+            break;
+        }
+    }
+    ports
+}
+
+/// The TCP targets of `ports`, then of `expose`. `None` if some cannot be read, which is reported elsewhere.
+pub fn tcp_targets(service: &Node) -> Option<Vec<u16>> {
+    let mut diagnostics = Diagnostics::default();
+    let mut reader = Reader { node: service, diagnostics: &mut diagnostics };
+    let tcp = published(&mut reader).into_iter().filter(|port| port.transport == Transport::Tcp);
+    let targets = tcp.map(|port| port.target).chain(exposed(&mut reader)).collect();
+    let mut written = ["ports", "ports.*", "ports.*.*", "expose", "expose.*"]
+        .into_iter()
+        .flat_map(|path| service.select(path));
+    (!diagnostics.has_errors() && !written.any(Node::is_invalid)).then_some(targets)
+}
+
+/// The host ports that the stack's services have claimed so far.
+#[derive(Default)]
+pub struct Published<'a> {
+    claimed: Vec<(Transport, Listen, &'a str)>,
+    count: usize,
+}
+
+impl<'a> Published<'a> {
+    pub fn add(&mut self, name: &'a str, service: &Node, launch: &Launch, diagnostics: &mut Diagnostics) {
+        let before = self.count;
+        self.count += launch.ports.len() + launch.expose.len();
+        if self.count > PORTS_PER_STACK {
+            if before <= PORTS_PER_STACK {
+                let at = service.get("ports").or(service.get("expose")).unwrap_or(service).key_span();
+                let message =
+                    format!("a stack can have at most {PORTS_PER_STACK} ports in `ports` and `expose`");
+                diagnostics.error(at, message, "narrow the ranges");
+            }
+            return;
+        }
+        for (port, node) in launch.ports.iter().zip(service.items_at("ports")) {
+            let Some(listen) = port.host_port().map(|number| Listen { ip: port.host_ip, port: number })
+            else {
+                continue;
+            };
+            let clash = self
+                .claimed
+                .iter()
+                .find(|(transport, other, _)| *transport == port.transport && other.overlaps(listen));
+            if let Some((_, _, owner)) = clash {
+                let published = node.get("published").unwrap_or(node);
+                let message = format!(
+                    "the host port {} is already published by the service `{owner}`",
+                    published.quoted()
+                );
+                diagnostics.error(published.place(), message, "give each its own host port or address");
+            }
+            self.claimed.push((port.transport, listen, name));
+        }
+    }
+}

@@ -1,0 +1,185 @@
+//! What each Compose key means to a process. docs/file.md has the same table, and a test compares them.
+
+use crate::Diagnostics;
+use crate::tree::Node;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Treatment {
+    Honoured,
+    /// With a warning that gives this reason.
+    Ignored(&'static str),
+    /// Running without it would give the process more rights, or less data, than the file says.
+    Refused(&'static str),
+}
+
+use Treatment::{Honoured, Ignored, Refused};
+
+const KEYS: &[(Treatment, &[&str])] = &[
+    (
+        Honoured,
+        &[
+            "command",
+            "entrypoint",
+            "working_dir",
+            "environment",
+            "env_file",
+            "ports",
+            "expose",
+            "depends_on",
+            "healthcheck",
+            "restart",
+            "scale",
+            "stop_signal",
+            "stop_grace_period",
+            "profiles",
+            "extends",
+            "deploy.mode",
+            "deploy.replicas",
+            "deploy.update_config",
+            "deploy.rollback_config",
+            "deploy.restart_policy",
+            "x-rollwright",
+        ],
+    ),
+    (
+        Ignored("a process runs from the host's files or its bundle, not from an image"),
+        &["image", "build", "platform", "pull_policy", "pull_refresh_after", "develop"],
+    ),
+    (
+        Ignored("a process uses the host's network and names"),
+        &[
+            "networks",
+            "hostname",
+            "domainname",
+            "dns",
+            "dns_opt",
+            "dns_search",
+            "extra_hosts",
+            "external_links",
+            "mac_address",
+            "deploy.endpoint_mode",
+        ],
+    ),
+    (Ignored("it only orders the services, as `depends_on` does"), &["links"]),
+    (
+        Ignored("this build sets no resource limits on a process"),
+        &[
+            "deploy.resources",
+            "cpus",
+            "cpu_count",
+            "cpu_percent",
+            "cpu_period",
+            "cpu_quota",
+            "cpu_rt_period",
+            "cpu_rt_runtime",
+            "cpu_shares",
+            "cpuset",
+            "mem_limit",
+            "mem_reservation",
+            "mem_swappiness",
+            "memswap_limit",
+            "oom_kill_disable",
+            "oom_score_adj",
+            "pids_limit",
+            "blkio_config",
+            "ulimits",
+            "shm_size",
+            "storage_opt",
+            "cgroup_parent",
+        ],
+    ),
+    (
+        Ignored("a process has the rights and devices of the daemon's user"),
+        &["cap_add", "privileged", "group_add", "devices", "device_cgroup_rules", "gpus", "use_api_socket"],
+    ),
+    (
+        Ignored("it describes a container"),
+        &[
+            "container_name",
+            "labels",
+            "label_file",
+            "annotations",
+            "deploy.labels",
+            "init",
+            "tty",
+            "stdin_open",
+            "attach",
+            "sysctls",
+        ],
+    ),
+    (Ignored("output is kept for `rollwright logs`"), &["logging"]),
+    (Ignored("this build runs everything on one machine"), &["deploy.placement"]),
+    (
+        Ignored("a starting instance is probed at once, and then less and less often"),
+        &["healthcheck.start_interval"],
+    ),
+    (
+        Ignored("this build does not restart a service when its dependency is updated"),
+        &["depends_on.*.restart"],
+    ),
+    (
+        Refused("a process runs as the daemon's user; start the daemon as the user that you want"),
+        &["user", "credential_spec"],
+    ),
+    (
+        Refused("a process is not confined; remove the key if that is acceptable"),
+        &[
+            "read_only",
+            "cap_drop",
+            "security_opt",
+            "runtime",
+            "isolation",
+            "network_mode",
+            "ipc",
+            "pid",
+            "uts",
+            "cgroup",
+            "userns_mode",
+        ],
+    ),
+    (
+        Refused(
+            "nothing is mounted for a process; use `x-rollwright.bundle` for files and `x-rollwright.data` for data",
+        ),
+        &["volumes", "volumes_from", "tmpfs", "configs"],
+    ),
+    (Refused("nothing is mounted for a process; pass the secret through `env_file`"), &["secrets"]),
+    (
+        Refused("this build runs no lifecycle hooks; use a job and `depends_on`, or a wrapper script"),
+        &["pre_start", "post_start", "pre_stop"],
+    ),
+    (Refused("this build starts no providers or models"), &["provider", "models"]),
+];
+
+pub fn report(service: &Node, diagnostics: &mut Diagnostics) {
+    for (treatment, keys) in KEYS {
+        for key in *keys {
+            // A node with no key in any file is a default.
+            let written =
+                service.select(key).into_iter().filter(|node| node.key.is_some() && !node.is_invalid());
+            for node in written.filter(|node| !asks_for_nothing(key, node)) {
+                let (at, key) = (node.key_span(), key.replace(".*", ""));
+                match treatment {
+                    Honoured => {}
+                    Ignored(reason) => {
+                        diagnostics.warn(at, format!("`{key}` is ignored for a process"), reason)
+                    }
+                    Refused(reason) => {
+                        diagnostics.error(at, format!("`{key}` cannot be honoured for a process"), reason)
+                    }
+                }
+            }
+        }
+    }
+}
+
+/// Whether the value only asks for what a process has anyway.
+fn asks_for_nothing(key: &str, node: &Node) -> bool {
+    match key {
+        "network_mode" | "ipc" | "pid" | "uts" | "cgroup" | "userns_mode" if node.text() == Some("host") => {
+            true
+        }
+        "networks" => node.entries().all(|(name, settings)| name == "default" && settings.is_blank()),
+        _ => node.is_blank(),
+    }
+}
