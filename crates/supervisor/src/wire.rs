@@ -58,7 +58,7 @@ pub enum Notice {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, thiserror::Error)]
 #[serde(rename_all = "snake_case")]
 pub enum Error {
-    /// Final for the instance: until it is forgotten, starting it again gives the same answer.
+    /// Final for the instance: a daemon that starts it again before forgetting it gets the same answer.
     #[error("{0}")]
     CouldNotStart(String),
     #[error(transparent)]

@@ -61,8 +61,9 @@ pub async fn maintain(
     let mut failures = 0;
     loop {
         let (mut connection, snapshot) = tokio::select! {
-            opened = open_eventually(&data_dir, &link, &mut failures) => opened,
+            biased;
             () = link.closed() => return,
+            opened = open_eventually(&data_dir, &link, &mut failures) => opened,
             () = async { loop { inbox.deliver().await } } => continue,
         };
         let opened_at = Instant::now();

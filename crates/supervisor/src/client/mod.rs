@@ -49,7 +49,7 @@ impl Supervisor {
 
     /// Signals the process group, and kills the whole tree after `grace`. The end comes as a [`Notice`].
     ///
-    /// `false` means that it never ran, and that it cannot be started until it is forgotten.
+    /// `false` means that it never ran, and that this daemon cannot start it without forgetting it first.
     pub async fn stop(&self, instance: &InstanceId, signal: i32, grace: Millis) -> Result<bool, Error> {
         self.call(Request::Stop { instance: instance.clone(), signal, grace }).await
     }

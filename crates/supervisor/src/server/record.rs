@@ -26,6 +26,8 @@ pub struct Record {
     pub boot: String,
     /// Why it never ran and never will.
     pub refusal: Option<String>,
+    /// The daemon that got the refusal.
+    pub refused_to: Option<Identity>,
     pub mark: Option<Mark>,
     /// The supervisor that started it.
     pub parent: Option<Identity>,

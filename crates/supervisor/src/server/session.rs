@@ -13,6 +13,7 @@ use tokio::task::{spawn_local, yield_now};
 
 use super::{Server, upgrade};
 use crate::os::pidfd::Pidfd;
+use crate::os::procfs;
 use crate::wire::{self, Call, Error, Message, Notice, Request};
 
 /// Room for every instance of a large node to exit at once.
@@ -36,6 +37,7 @@ pub async fn serve(server: Rc<Server>, stream: UnixStream) {
 
 async fn converse(server: &Rc<Server>, stream: UnixStream) -> io::Result<()> {
     let daemon = Pidfd::open(wire::peer_pid(&stream)?)?;
+    let identity = procfs::stat(daemon.pid())?.map(|stat| stat.identity);
     let (mut reading, mut writing) = wire::split(stream)?;
     let first = tokio::time::timeout(ATTACH_PATIENCE, reading.receive::<Call<Request>>()).await??;
     let Some(Call { request: Request::Attach {}, .. }) = first else { return Ok(()) };
@@ -46,6 +48,7 @@ async fn converse(server: &Rc<Server>, stream: UnixStream) -> io::Result<()> {
     let answers = outbox.downgrade();
     server.context.outbox.replace(Some(outbox));
     server.context.notify(Notice::Connected { processes: server.workloads.processes() });
+    server.workloads.attach(identity);
     server.daemon.attach(daemon);
     let write = async {
         while let Some(message) = queued.recv().await {

@@ -1,6 +1,6 @@
 //! Every instance that the supervisor knows: starting each once, reaping, and taking over from before.
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::collections::{BTreeMap, HashMap};
 use std::io;
 use std::os::fd::{AsRawFd, RawFd};
@@ -30,6 +30,7 @@ pub struct Workloads {
     known: RefCell<BTreeMap<InstanceId, Rc<Workload>>>,
     /// The main processes that we have yet to reap.
     children: RefCell<HashMap<u32, Rc<Workload>>>,
+    daemon: Cell<Option<Identity>>,
 }
 
 /// An instance as it crosses an upgrade.
@@ -50,6 +51,7 @@ impl Workloads {
             context: context.clone(),
             known: RefCell::default(),
             children: RefCell::default(),
+            daemon: Cell::new(None),
         });
         for (instance, handed) in handed.map_or_else(|| load(context), Ok)? {
             let _held_until_reopened: Vec<_> = handed.fifos.into_iter().map(upgrade::claim).collect();
@@ -79,6 +81,16 @@ impl Workloads {
             }
         };
         self.known.borrow().iter().map(|(instance, workload)| (instance.clone(), hand(workload))).collect()
+    }
+
+    /// Drops the refusals that earlier daemons got. No call of theirs can still arrive, and no snapshot
+    /// lists a refusal, so one that was never forgotten would block its name until a reboot.
+    pub fn attach(&self, daemon: Option<Identity>) {
+        self.daemon.set(daemon);
+        self.known.borrow_mut().retain(|_, workload| {
+            let record = workload.record.borrow();
+            record.refusal.is_none() || record.refused_to == daemon || workload.files.remove().is_err()
+        });
     }
 
     pub fn processes(&self) -> Vec<Process> {
@@ -171,7 +183,7 @@ impl Workloads {
 
     fn refuse(&self, instance: &InstanceId, why: String) -> Rc<Workload> {
         let workload = self.add(instance, Record { boot: self.context.boot.clone(), ..Record::default() });
-        workload.update(|record| record.refusal = Some(why));
+        workload.update(|record| (record.refusal, record.refused_to) = (Some(why), self.daemon.get()));
         let _ = workload.files.remove_fifos();
         workload
     }
