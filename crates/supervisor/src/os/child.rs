@@ -1,6 +1,6 @@
 //! Prepares child processes so that they inherit nothing by accident.
 
-use std::fs::{self, OpenOptions};
+use std::fs::OpenOptions;
 use std::io;
 use std::os::unix::fs::{OpenOptionsExt, symlink};
 use std::os::unix::process::CommandExt;
@@ -17,7 +17,6 @@ pub const OWN_BINARY: &str = "/proc/self/exe";
 /// Set across an upgrade's `exec`: the descriptor that holds what the old image hands over.
 pub const HANDOVER_VARIABLE: &str = "ROLLWRIGHT_SUPERVISOR_HANDOVER";
 const PROGRAM: &str = "rollwright";
-const OWN_LOG_BYTES: u64 = 5 << 20;
 const LAST_SIGNAL: libc::c_long = 64;
 
 #[derive(Clone, Copy)]
@@ -59,9 +58,6 @@ fn own_log(data_dir: &DataDir, role: Role) -> Stdio {
         Role::Supervisor => "supervisor",
         Role::Proxy => "proxy",
     });
-    if fs::metadata(&path).is_ok_and(|log| log.len() > OWN_LOG_BYTES) {
-        let _ = fs::rename(&path, path.with_added_extension("1"));
-    }
     let log = OpenOptions::new().create(true).append(true).mode(0o600).open(path);
     log.map_or_else(|_| Stdio::null(), Stdio::from)
 }
