@@ -86,7 +86,6 @@ impl Node {
             let is_vacant = self.is_vacant(key);
             if !is_vacant {
                 tracing::warn!("{key} is not forgotten, since it is still in use");
-                self.outbox.unreported.entry(key.clone()).or_default();
             }
             is_vacant
         });
