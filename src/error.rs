@@ -32,17 +32,30 @@ pub struct Error {
     pub exit: Exit,
     pub message: String,
     pub hint: Option<String>,
-    /// Shown in place of the message, when the fault is in the user's files.
-    diagnostics: Option<Box<Diagnostics>>,
+    form: Form,
+}
+
+/// How an error is shown to a person.
+#[derive(Debug)]
+enum Form {
+    Message,
+    /// The person asked for it, so it is not called an error.
+    Interruption,
+    /// The fault is in the user's files, and these are shown in place of the message.
+    Diagnostics(Box<Diagnostics>),
 }
 
 impl Error {
     pub fn unknown(message: impl ToString) -> Self {
-        Self { exit: Exit::UNKNOWN, message: message.to_string(), hint: None, diagnostics: None }
+        Self { exit: Exit::UNKNOWN, message: message.to_string(), hint: None, form: Form::Message }
     }
 
     pub fn refused(message: impl ToString) -> Self {
         Self { exit: Exit::REFUSED, ..Self::unknown(message) }
+    }
+
+    pub fn interrupted(message: impl ToString) -> Self {
+        Self { form: Form::Interruption, ..Self::unknown(message) }
     }
 
     #[must_use]
@@ -51,14 +64,17 @@ impl Error {
     }
 
     pub fn to_json(&self) -> Value {
-        let diagnostics = self.diagnostics.as_ref().map_or_else(|| json!([]), |list| json!(list));
+        let diagnostics = if let Form::Diagnostics(list) = &self.form { json!(list) } else { json!([]) };
         json!({"error": self.message, "hint": self.hint, "diagnostics": diagnostics})
     }
 
     pub fn report(&self, out: &Output) -> Exit {
-        match &self.diagnostics {
-            Some(diagnostics) => out.diagnostics(diagnostics),
-            None => out.error(&self.message, self.hint.as_deref()),
+        match &self.form {
+            Form::Message => out.error(&self.message, self.hint.as_deref()),
+            Form::Interruption => {
+                std::iter::once(&self.message).chain(&self.hint).for_each(|line| out.note(line))
+            }
+            Form::Diagnostics(diagnostics) => out.diagnostics(diagnostics),
         }
         if out.is_json() {
             out.record(&self.to_json());
@@ -76,7 +92,7 @@ impl From<Diagnostics> for Error {
             exit: Exit::REFUSED,
             message: field("message").unwrap_or_else(|| "the Compose file is not valid".to_owned()),
             hint: field("hint"),
-            diagnostics: Some(Box::new(diagnostics)),
+            form: Form::Diagnostics(Box::new(diagnostics)),
         }
     }
 }
@@ -87,6 +103,6 @@ impl From<ApiError> for Error {
             ErrorKind::Refused | ErrorKind::NotFound => Exit::REFUSED,
             ErrorKind::Unavailable | ErrorKind::Internal => Exit::UNKNOWN,
         };
-        Self { exit, message: error.message, hint: error.hint, diagnostics: None }
+        Self { exit, message: error.message, hint: error.hint, form: Form::Message }
     }
 }

@@ -16,7 +16,6 @@ pub const CHUNK_BYTES: usize = 64 << 10;
 const BLOCK_BYTES: usize = 512;
 /// The size of a header's fields for the name and the link's target.
 const NAME_BYTES: usize = 100;
-const ADVICE: &str = "point `bundle` at a folder that holds only what the service needs";
 
 #[derive(Debug, thiserror::Error)]
 pub enum PackError {
@@ -26,11 +25,11 @@ pub enum PackError {
     Special { path: PathBuf, kind: &'static str },
     #[error("{} changed while it was being packed; try again", .0.display())]
     Changed(PathBuf),
-    #[error("the bundle is larger than the limit of {} MiB; {ADVICE}", .0 >> 20)]
+    #[error("the bundle is larger than the limit of {} MiB", .0 >> 20)]
     TooLarge(u64),
-    #[error("the bundle has more than the limit of {0} files and folders; {ADVICE}")]
+    #[error("the bundle has more than the limit of {0} files and folders")]
     TooMany(u64),
-    #[error("the bundle is Rollwright's own data folder; {ADVICE}")]
+    #[error("the bundle is Rollwright's own data folder")]
     IsDataDir,
     #[error("cannot write the archive: {0}")]
     Write(io::Error),

@@ -54,7 +54,7 @@ pub async fn run(out: &Output) -> Result<Exit, Error> {
         Ok(_) => interrupt.unless(perform(&site, out)).await,
         Err(error) => Some(Err(error)),
     };
-    let performed = performed.unwrap_or_else(|| Err(Error::unknown("the demo was interrupted")));
+    let performed = performed.unwrap_or_else(|| Err(Error::interrupted("the demo was interrupted")));
     if let Err(left_behind) = site.remove(out).await {
         performed.inspect_err(|error| out.error(&error.message, None)).ok();
         return Err(left_behind);

@@ -101,7 +101,7 @@ impl Follower<'_> {
                 "stopped before the daemon answered; if it took the rollout, that keeps running".to_owned()
             }
         };
-        Error::unknown(message).hint(self.how_to_follow())
+        Error::interrupted(message).hint(self.how_to_follow())
     }
 
     fn announce(&self, plan: &Plan) {
@@ -112,7 +112,8 @@ impl Follower<'_> {
         self.out.say(Line::styled(Style::Strong, plan::heading(plan)));
         for service in plan.services.iter().filter(|service| service.action != Action::Keep) {
             let mut line = Line::from(format!("  {}: {}", service.name, plan::action(service)));
-            if !service.reasons.is_empty() {
+            // The only reason to scale is the count, which the line has already.
+            if !service.reasons.is_empty() && service.action != Action::Scale {
                 line = line.and(Style::Faint, format!(" ({})", service.reasons.join("; ")));
             }
             self.out.say(line);

@@ -40,7 +40,7 @@ pub fn whole_seconds(duration: Millis) -> Millis {
 }
 
 pub fn ago(at: Timestamp) -> String {
-    format!("{} ago", whole_seconds(Timestamp::now().since(at)))
+    format!("{} ago", Millis::seconds(Timestamp::now().since(at).0 / 1000))
 }
 
 /// Where a port is published: "127.0.0.1:8080", "*:53/udp".

@@ -32,7 +32,7 @@ pub async fn run(stack: &StackName, args: &Down, target: &Target, out: &Output) 
     };
     let removed = Interrupt::listen()?.unless(work).await.unwrap_or_else(|| {
         let again = target.command(Some(stack), if args.volumes { "down --volumes" } else { "down" });
-        Err(Error::unknown(format!("stopped waiting; once begun, the removal of {stack} keeps running"))
+        Err(Error::interrupted(format!("stopped waiting; once begun, the removal of {stack} keeps running"))
             .hint(format!("follow it with: {again}")))
     })?;
     if out.is_json() {

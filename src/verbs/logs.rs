@@ -12,7 +12,16 @@ use crate::output::{Line, Output, Style};
 use crate::target::Target;
 
 pub async fn run(stack: &StackName, args: &Logs, target: &Target, out: &Output) -> Result<Exit, Error> {
-    stream::run(LogPrinter::new(stack, args, Timestamp::now()), args.follow, target, out).await
+    let mut printer = LogPrinter::new(stack, args, Timestamp::now());
+    // Only for alignment: the stream reports whatever is wrong.
+    if let Ok(status) = target.client.status(stack, false).await {
+        let shown = status
+            .services
+            .iter()
+            .filter(|one| args.services.is_empty() || args.services.contains(&one.name));
+        printer.width = shown.map(|one| format!("{}.{}", one.name, one.replicas).len()).max().unwrap_or(0);
+    }
+    stream::run(printer, args.follow, target, out).await
 }
 
 struct LogPrinter<'a> {

@@ -5,6 +5,7 @@ use model::Millis;
 use model::api::{Action, Plan, ServicePlan};
 use model::policy::FailureAction;
 use model::rollout::RolloutKind;
+use model::spec::{Completion, StackSpec};
 
 use crate::args::{self, Common};
 use crate::bundle::Bundles;
@@ -35,7 +36,7 @@ pub async fn run(common: &Common, args: &args::Plan, target: &Target, out: &Outp
     if out.is_json() {
         out.document(&plan);
     } else {
-        out.say_all(describe(&plan));
+        out.say_all(describe(&plan, &request.spec));
     }
     Ok(if args.exit_code && plan.changes { Exit::WOULD_CHANGE } else { Exit::SUCCESS })
 }
@@ -73,7 +74,7 @@ pub fn action(service: &ServicePlan) -> String {
     }
 }
 
-fn describe(plan: &Plan) -> Vec<Line> {
+fn describe(plan: &Plan, spec: &StackSpec) -> Vec<Line> {
     if !plan.changes && plan.joins.is_none() {
         return vec![format!("nothing would change: {} is on revision {}", plan.stack, plan.to).into()];
     }
@@ -83,7 +84,9 @@ fn describe(plan: &Plan) -> Vec<Line> {
         let title = Line::from(format!("{}. ", index + 1)).and(Style::Strong, &service.name);
         lines.extend([Line::default(), title.plain(format!(": {}", action(service)))]);
         let detail = |(label, text)| Line::styled(Style::Faint, format!("   {label:<12}")).plain(text);
-        lines.extend(details(plan, service).into_iter().map(detail));
+        let launch = spec.services.get(&service.name).map(|service| &service.launch);
+        let is_job = launch.is_some_and(|launch| launch.completion == Completion::Required);
+        lines.extend(details(plan, service, is_job).into_iter().map(detail));
     }
     if !kept.is_empty() {
         let names = list(kept.iter().map(|service| &service.name));
@@ -92,7 +95,7 @@ fn describe(plan: &Plan) -> Vec<Line> {
     lines
 }
 
-fn details(plan: &Plan, service: &ServicePlan) -> Vec<(&'static str, String)> {
+fn details(plan: &Plan, service: &ServicePlan, is_job: bool) -> Vec<(&'static str, String)> {
     let reasons = service.reasons.iter().enumerate();
     let mut details: Vec<_> =
         reasons.map(|(index, why)| (if index == 0 { "why" } else { "" }, why.clone())).collect();
@@ -109,7 +112,7 @@ fn details(plan: &Plan, service: &ServicePlan) -> Vec<(&'static str, String)> {
         details.extend([("updates", order), ("", pace(service))]);
     }
     details.push(("ready", service.ready_by.clone()));
-    if service.monitor > Millis::ZERO {
+    if service.monitor > Millis::ZERO && !is_job {
         details.push(("monitor", format!("each new instance, for {} after it is ready", service.monitor)));
     }
     let on_failure = match service.failure_action {
