@@ -166,6 +166,9 @@ impl Assembler<'_> {
         let extending = services.entries().filter(|(_, service)| service.get("extends").is_some());
         let names: Vec<_> = extending.map(|(name, _)| name.to_owned()).collect();
         for name in names {
+            if self.context.diagnostics.is_full() {
+                return;
+            }
             let extended = self.extend(services, path, &name, &mut Vec::new());
             if let Some(service) = services.get_mut(&name) {
                 match extended {

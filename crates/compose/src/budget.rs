@@ -7,6 +7,7 @@ use crate::tree::{Node, Value};
 
 pub const FILE_BYTES: u64 = 4 << 20;
 pub const FILES: usize = 5_000;
+pub const DOCUMENTS_PER_FILE: usize = 64;
 /// Of YAML collections, of `${..}`, and of chains of `extends` and `include`. It bounds every recursion.
 pub const DEPTH: usize = 64;
 pub const VALUES: usize = 1_000_000;

@@ -28,7 +28,13 @@ fn check(node: &mut Node, shape: Shape, key: &str, context: &mut Context) {
             check(node, *long, key, context);
         }
         (Shape::Words, Value::List(items)) => {
-            items.iter_mut().for_each(|item| check(item, Shape::TextOrNumber, key, context));
+            for item in items {
+                // In `[sleep, 1.10]` the word is `1.10`, whatever number YAML makes of it.
+                if item.text().is_none() && item.scalar_text().is_some() {
+                    item.value = item.span.written().into();
+                }
+                check(item, Shape::Text, key, context);
+            }
         }
         (Shape::List(inner, _), Value::List(items)) => {
             items.iter_mut().for_each(|item| check(item, *inner, key, context));
@@ -43,6 +49,11 @@ fn check(node: &mut Node, shape: Shape, key: &str, context: &mut Context) {
             }
         }
         (Shape::Object(fields), Value::Map(map)) => check_object(map, fields, key, context),
+        (Shape::Variable | Shape::Label, Value::Date(date)) => {
+            let message = format!("unquoted, this is a date, and becomes `{}`", date.text());
+            context.diagnostics.warn(&node.span, message, "put it in quotes to keep it as written");
+            node.value = date.text().into();
+        }
         _ => {
             node.value =
                 convert(node, shape).unwrap_or_else(|| mismatch(node, shape, key, &mut context.diagnostics))
@@ -76,6 +87,9 @@ fn check_object(map: &mut Map, fields: &[Field], key: &str, context: &mut Contex
     }
     for name in unknown {
         let Some(mut entry) = map.remove(&name) else { continue };
+        if context.diagnostics.is_full() {
+            continue;
+        }
         let place = match key {
             "" => "at the top of the file".to_owned(),
             "services" => "in a service".to_owned(),
@@ -116,7 +130,7 @@ fn home_of(name: &str, found_in: &str) -> Option<String> {
 fn convert(node: &Node, shape: Shape) -> Option<Value> {
     match (shape, &node.value) {
         (Shape::Text, Value::Text(_)) | (Shape::Bool, Value::Bool(_)) => Some(node.value.clone()),
-        (Shape::TextOrNumber, Value::Bool(_)) => None,
+        (Shape::TextOrNumber, Value::Bool(_) | Value::Date(_)) => None,
         (Shape::TextOrNumber | Shape::Variable | Shape::Label, _) => node.scalar_text().map(Value::Text),
         (Shape::OneOf(words), Value::Text(text)) => {
             words.contains(&text.as_str()).then(|| node.value.clone())

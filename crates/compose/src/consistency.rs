@@ -1,6 +1,7 @@
 //! Checks that the parts of the merged project agree with each other, whatever driver will run it.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::net::IpAddr;
 
 use crate::Diagnostics;
 use crate::defaults::RESOURCES;
@@ -16,6 +17,9 @@ pub fn check(root: &Node, inactive: &Map, diagnostics: &mut Diagnostics) {
         values(service, diagnostics);
         dependencies(service, root, inactive, diagnostics);
         for (kind, name, at) in references(service) {
+            if diagnostics.is_full() {
+                return;
+            }
             if root.get(kind).is_none_or(|all| all.get(name).is_none() && !all.is_invalid()) {
                 let otherwise = format!("declare it under `{kind}` at the top of the file");
                 let hint = suggest(name, root.entries_at(kind).map(|(name, _)| name), &otherwise);
@@ -129,7 +133,7 @@ fn values(service: &Node, diagnostics: &mut Diagnostics) {
         );
     }
     for address in service.select("ports.*.host_ip") {
-        if address.text().is_some_and(|text| text.parse::<std::net::IpAddr>().is_err()) {
+        if address.text().is_some_and(|text| !text.is_empty() && text.parse::<IpAddr>().is_err()) {
             let message = format!("{} is not an IP address", address.quoted());
             diagnostics.error(address.place(), message, "write an address such as `127.0.0.1` or `::1`");
         }
@@ -138,6 +142,9 @@ fn values(service: &Node, diagnostics: &mut Diagnostics) {
 
 fn dependencies(service: &Node, root: &Node, inactive: &Map, diagnostics: &mut Diagnostics) {
     for (name, dependency) in service.entries_at("depends_on") {
+        if diagnostics.is_full() {
+            return;
+        }
         let at = dependency.key_span();
         if inactive.contains_key(name) {
             if dependency.bool_at("required") != Some(false) {

@@ -40,7 +40,7 @@ fn name_resource(resource: &mut Node, key: &str, stack: &StackName) {
 
 fn service(service: &mut Node) {
     let has = |key| service.get(key).is_some_and(|node| !node.is_blank());
-    if !has("networks") && !has("network_mode") && !has("provider") {
+    if !has("networks") && service.get("network_mode").is_none() && !has("provider") {
         service.set("networks", Node::mapping([("default", Value::Null)], service.key_span()).value);
     }
     if service.text_at("pull_policy") == Some("if_not_present") {
@@ -74,6 +74,9 @@ fn service(service: &mut Node) {
                 items.sort_by(|a, b| a.text().cmp(&b.text()));
             }
         }
+    }
+    if let Some(Value::List(servers)) = service.get_mut("dns").map(|dns| &mut dns.value) {
+        servers.retain(|server| !server.is_blank());
     }
     list_items(service);
     dependencies(service);

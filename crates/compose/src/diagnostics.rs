@@ -85,6 +85,11 @@ impl Diagnostics {
         self.add(Severity::Error, message.as_ref(), hint.as_ref(), |_| ());
     }
 
+    /// Whether further errors would not be shown, so that working out their hints is a waste.
+    pub(crate) fn is_full(&self) -> bool {
+        self.seen[Severity::Error as usize] > MOST && self.cut_short
+    }
+
     /// Whether a warning on a line of `span` already has this hint.
     pub(crate) fn has_hinted(&self, span: &Span, hint: &str) -> bool {
         let lines = || {
@@ -191,7 +196,7 @@ pub(crate) fn closest<'a>(word: &str, known: impl IntoIterator<Item = &'a str>) 
 
 /// A hint that offers the closest known word, or else the whole choice.
 pub(crate) fn suggest<'a>(word: &str, known: impl IntoIterator<Item = &'a str>, otherwise: &str) -> String {
-    let known: Vec<_> = known.into_iter().collect();
+    let known: Vec<_> = known.into_iter().take(1_000).collect();
     match closest(word, known.iter().copied()) {
         Some(meant) => format!("did you mean `{meant}`?"),
         None if otherwise.is_empty() => format!("use one of: {}", known.join(", ")),

@@ -5,7 +5,7 @@
 //! | Stage | Modules |
 //! |---|---|
 //! | Find the files and the variables | `discover`, `dotenv` |
-//! | Read text, build the tree | `source`, `yaml`, `scalar` |
+//! | Read text, build the tree | `source`, `yaml`, `scalar`, `date` |
 //! | Substitute variables | `interpolate` |
 //! | Check keys and types, and write short syntax out | `schema`, `check`, `short`, `units` |
 //! | Make paths absolute | `paths` |
@@ -20,6 +20,7 @@ mod assemble;
 mod budget;
 mod check;
 mod consistency;
+mod date;
 mod defaults;
 mod diagnostics;
 mod discover;
@@ -32,6 +33,8 @@ mod paths;
 mod print;
 mod profiles;
 mod project;
+#[cfg(test)]
+mod properties;
 mod scalar;
 mod schema;
 mod short;

@@ -1,8 +1,8 @@
 //! Lays one tree over another: a later file over an earlier one, or a service over the one it extends.
 
-use std::collections::HashMap;
 use std::collections::hash_map::Entry;
-use std::mem;
+use std::collections::{HashMap, HashSet};
+use std::mem::{self, Discriminant};
 
 use crate::schema::{Identity, Shape};
 use crate::tree::{Node, Tag, Value};
@@ -21,11 +21,16 @@ pub fn merge(base: &mut Node, over: Node, shape: Shape) {
     }
     match (&mut base.value, over.value) {
         (_, Value::Null) => {}
-        (Value::List(items), Value::List(more)) => items.extend(more),
+        (Value::List(items), Value::List(more)) => {
+            let mut seen: HashSet<_> = items.iter().map(content).collect();
+            items.extend(
+                more.into_iter().filter(|item| item.tag != Some(Tag::Reset) && seen.insert(content(item))),
+            );
+        }
         (Value::Map(map), Value::Map(more)) => {
             for (key, node) in more {
                 match map.get_mut(&key) {
-                    Some(earlier) if key != "logging" || !changes_driver(earlier, &node) => {
+                    Some(earlier) if !changes_log_driver(&key, shape, earlier, &node) => {
                         merge(earlier, node, shape.child(&key));
                     }
                     _ => drop(map.insert(key, node)),
@@ -37,8 +42,27 @@ pub fn merge(base: &mut Node, over: Node, shape: Shape) {
 }
 
 /// One logging driver's options mean nothing to another.
-fn changes_driver(earlier: &Node, later: &Node) -> bool {
-    matches!((earlier.text_at("driver"), later.text_at("driver")), (Some(a), Some(b)) if a != b)
+fn changes_log_driver(key: &str, parent: Shape, earlier: &Node, later: &Node) -> bool {
+    let is_logging = key == "logging" && parent.fields().iter().any(|field| field.name == key);
+    is_logging && matches!((earlier.text_at("driver"), later.text_at("driver")), (Some(a), Some(b)) if a != b)
+}
+
+/// A node without its spans, to tell whether a later file repeats a list's item.
+#[derive(PartialEq, Eq, Hash)]
+enum Content {
+    Scalar(Discriminant<Value>, Option<String>),
+    List(Vec<Content>),
+    Map(Vec<(String, Content)>),
+}
+
+fn content(node: &Node) -> Content {
+    match &node.value {
+        Value::List(items) => Content::List(items.iter().map(content).collect()),
+        Value::Map(map) => {
+            Content::Map(map.iter().map(|(key, entry)| (key.clone(), content(entry))).collect())
+        }
+        scalar => Content::Scalar(mem::discriminant(scalar), node.scalar_text()),
+    }
 }
 
 /// Ends a merge: drops what was reset, forgets tags, and keeps the last of each repeated list item.

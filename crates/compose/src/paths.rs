@@ -16,8 +16,6 @@ pub fn resolve(root: &mut Node, base: &Path, variables: &Variables) {
         "services.*.label_file.*",
         "services.*.extends.file",
         "services.*.develop.watch.*.path",
-        "secrets.*.file",
-        "configs.*.file",
         "include.*.path.*",
         "include.*.env_file.*",
         "include.*.project_directory",
@@ -35,14 +33,24 @@ pub fn resolve(root: &mut Node, base: &Path, variables: &Variables) {
             key.value = Value::Text(format!("{id}={}", absolute(path, base, variables).display()));
         }
     }
+    // For what is mounted, Compose takes an empty path for the folder itself.
+    let fix_mounted = |node: &mut Node| {
+        if node.text() == Some("") {
+            node.value = ".".into();
+        }
+        fix(node, base);
+    };
+    for path in ["secrets.*.file", "configs.*.file"] {
+        root.select_mut(path).into_iter().for_each(fix_mounted);
+    }
     for mount in root.select_mut("services.*.volumes.*") {
         if mount.text_at("type") == Some("bind") {
-            mount.get_mut("source").into_iter().for_each(|source| fix(source, base));
+            mount.get_mut("source").into_iter().for_each(fix_mounted);
         }
     }
     for volume in root.select_mut("volumes.*") {
         if volume.text_at("driver") == Some("local") && volume.text_at("driver_opts.o") == Some("bind") {
-            volume.select_mut("driver_opts.device").into_iter().for_each(|device| fix(device, base));
+            volume.select_mut("driver_opts.device").into_iter().for_each(fix_mounted);
         }
     }
     for bundle in root.select_mut("services.*.x-rollwright.bundle") {

@@ -54,6 +54,9 @@ fn value(node: &Node, shape: Shape, format: Format) -> Json {
     match (shape, &node.value) {
         (Shape::Verbatim(_), _) => value(node, Shape::Any, format),
         (Shape::Label, Value::Null) => "".into(),
+        (Shape::Either(Shape::Int, _), Value::Int(0)) if format == Format::Json => {
+            Json::Object(Object::new())
+        }
         (_, Value::Null | Value::Invalid) => Json::Null,
         (Shape::Short(_, inner) | Shape::Nullable(inner), _)
         | (Shape::Either(_, inner), Value::Map(_))
@@ -79,6 +82,7 @@ fn value(node: &Node, shape: Shape, format: Format) -> Json {
             float((*number as f32).to_string().parse().unwrap_or(*number))
         }
         (_, Value::Float(number)) => float(*number),
+        (_, Value::Date(date)) => date.rfc3339().into(),
         (_, Value::Int(number)) => (*number).into(),
         (_, Value::Bool(truth)) => (*truth).into(),
         (_, Value::Text(text)) => text.replace('$', "$$").into(),
@@ -106,7 +110,7 @@ fn object(node: &Node, fields: &[Field], format: Format) -> Object<String, Json>
             {
                 continue;
             }
-            (Some(child), Printed::UnlessBlank) if !is_object && is_zero(child, field.shape, format) => {
+            (Some(child), Printed::UnlessBlank) if !is_object && is_left_out(child, field.shape, format) => {
                 continue;
             }
             (Some(child), _) => value(child, field.shape, format),
@@ -125,11 +129,15 @@ fn object(node: &Node, fields: &[Field], format: Format) -> Object<String, Json>
     printed
 }
 
-fn is_zero(node: &Node, shape: Shape, format: Format) -> bool {
-    // `monitor: 0s` is not our default, so YAML that is to read back must keep it.
-    let is_instant =
-        matches!(shape, Shape::Duration) && node.text().and_then(units::parse_duration) == Some(0);
-    node.is_blank() || (is_instant && format == Format::Json)
+fn is_left_out(node: &Node, shape: Shape, format: Format) -> bool {
+    match format {
+        Format::Json if matches!(shape, Shape::Duration) => {
+            node.text().and_then(units::parse_duration) == Some(0)
+        }
+        Format::Json => node.is_blank(),
+        // A zero may differ from our default, as in `monitor: 0s`, and so is needed to read the file back.
+        Format::Yaml => node.is_blank() && node.scalar_text().is_none(),
+    }
 }
 
 fn extensions(node: &Node, fields: &[Field], format: Format) -> impl Iterator<Item = (String, Json)> {

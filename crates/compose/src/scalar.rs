@@ -1,6 +1,7 @@
 //! What an unquoted YAML scalar means. Compose reads YAML 1.2, but keeps the numbers of 1.1: `0755` is
 //! octal and `1_000` is a thousand.
 
+use crate::date::Date;
 use crate::tree::Value;
 
 pub fn resolve(text: &str) -> Value {
@@ -11,12 +12,15 @@ pub fn resolve(text: &str) -> Value {
         ".inf" | ".Inf" | ".INF" | "+.inf" | "+.Inf" | "+.INF" => Value::Float(f64::INFINITY),
         "-.inf" | "-.Inf" | "-.INF" => Value::Float(f64::NEG_INFINITY),
         ".nan" | ".NaN" | ".NAN" => Value::Float(f64::NAN),
-        _ => number(text).unwrap_or_else(|| text.into()),
+        "-0" => Value::Float(-0.0),
+        _ => number(text)
+            .or_else(|| Some(Value::Date(Date::parse(text)?.into())))
+            .unwrap_or_else(|| text.into()),
     }
 }
 
 fn number(text: &str) -> Option<Value> {
-    if !text.starts_with(|c: char| c.is_ascii_digit() || "+-.".contains(c)) {
+    if !text.starts_with(|c: char| c.is_ascii_digit() || "+-.".contains(c)) || text.starts_with("._") {
         return None;
     }
     let text = text.replace('_', "");
@@ -43,7 +47,7 @@ pub fn float_text(number: f64) -> String {
     }
     let scientific = format!("{number:e}");
     match scientific.split_once('e').and_then(|(digits, power)| Some((digits, power.parse::<i32>().ok()?))) {
-        Some((digits, power)) if !(-4..21).contains(&power) => format!("{digits}e{power:+03}"),
+        Some((digits, power)) if !(-4..6).contains(&power) => format!("{digits}e{power:+03}"),
         _ => number.to_string(),
     }
 }

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use crate::date::Date;
 use crate::scalar;
 use crate::source::Span;
 
@@ -24,6 +25,7 @@ pub enum Value {
     Int(i64),
     Float(f64),
     Text(String),
+    Date(Box<Date>),
     List(Vec<Node>),
     Map(Map),
     /// Was written, and has been reported as wrong.
@@ -62,7 +64,7 @@ impl Node {
 
     /// The value, in a form that is safe in a diagnostic.
     pub fn quoted(&self) -> String {
-        self.span.quote(&self.scalar_text().unwrap_or_default())
+        self.span.quote(self.text().unwrap_or(self.span.written()))
     }
 
     pub fn is_null(&self) -> bool {
@@ -111,13 +113,14 @@ impl Node {
         }
     }
 
-    /// A string, number or boolean as Compose turns it into text.
+    /// A scalar as Compose turns it into text.
     pub fn scalar_text(&self) -> Option<String> {
         match &self.value {
             Value::Bool(value) => Some(value.to_string()),
             Value::Int(number) => Some(number.to_string()),
             Value::Float(number) => Some(scalar::float_text(*number)),
             Value::Text(text) => Some(text.clone()),
+            Value::Date(date) => Some(date.text()),
             _ => None,
         }
     }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use granit_parser::{Event, Marker, Parser, ScalarStyle, StrInput};
 
-use crate::budget::{DEPTH, Reported, VALUES_PER_MAPPING};
+use crate::budget::{DEPTH, DOCUMENTS_PER_FILE, Reported, VALUES_PER_MAPPING};
 use crate::source::{Source, Span};
 use crate::tree::{Map, Node, Tag, Value};
 use crate::{Context, scalar};
@@ -19,6 +19,10 @@ pub fn parse(source: &Arc<Source>, context: &mut Context) -> Result<Vec<Node>, R
     loop {
         match builder.next()? {
             (Event::StreamEnd { .. }, _) => return Ok(documents),
+            (event, span) if event.is_node() && documents.len() == DOCUMENTS_PER_FILE => {
+                let message = format!("a file can hold at most {DOCUMENTS_PER_FILE} YAML documents");
+                return Err(builder.fail(&span, &message, "join them into one"));
+            }
             (event, span) if event.is_node() => documents.push(builder.node(event, span, 0)?),
             _ => {}
         }
@@ -83,7 +87,12 @@ impl<'a> Builder<'a> {
                 self.context.charge(1, value.len(), &span)?;
                 match (core_type, style) {
                     (Some("str"), _) => value.as_ref().into(),
-                    (Some(_), _) | (None, ScalarStyle::Plain { .. }) => scalar::resolve(value),
+                    (Some(_), _) => scalar::resolve(value),
+                    (None, ScalarStyle::Plain { .. }) => match scalar::resolve(value) {
+                        // Under a tag such as `!override`, a scalar is the text that was written.
+                        resolved if event.tag().is_none() || matches!(resolved, Value::Null) => resolved,
+                        _ => value.as_ref().into(),
+                    },
                     (None, _) => value.as_ref().into(),
                 }
             }
@@ -96,10 +105,21 @@ impl<'a> Builder<'a> {
             None | Some("!") => {}
             Some("!reset") => (node.tag, node.value) = (Some(Tag::Reset), Value::Null),
             Some("!override") => node.tag = Some(Tag::Override),
+            Some(other) if other.starts_with("!!") => {
+                self.fail(
+                    &span,
+                    &format!("the YAML tag {} is not supported", span.quote(other)),
+                    "write the value as plain text",
+                );
+                node.value = Value::Invalid;
+            }
             Some(other) => {
                 let hint = "Compose has `!reset` and `!override`; quote a value that starts with `!`";
-                self.fail(&span, &format!("unknown YAML tag {}", span.quote(other)), hint);
-                node.value = Value::Invalid;
+                self.context.diagnostics.warn(
+                    &span,
+                    format!("the YAML tag {} is unknown, and ignored", span.quote(other)),
+                    hint,
+                );
             }
         }
         if let Some(id) = event.anchor_id() {

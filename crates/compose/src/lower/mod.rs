@@ -35,6 +35,13 @@ pub fn resolve(
         let hint = "this build runs only `driver: process`: give the service a `command` and `x-rollwright: {driver: process}`";
         diagnostics.error(at, message, hint);
     }
+    if let Some(services) = project.root.get("services").filter(|services| services.is_blank()) {
+        let hint = match project.inactive().is_empty() {
+            true => "add one under `services`; to remove a stack, use `down`",
+            false => "every service is in a profile; activate one with `--profile`",
+        };
+        diagnostics.error(services.key_span(), "there is no service to run", hint);
+    }
     let mut spec = stack(project, &mut diagnostics);
     if !diagnostics.has_errors() {
         pack_bundles(project, &mut spec, pack, &mut diagnostics);
@@ -72,13 +79,6 @@ fn stack(project: &Project, diagnostics: &mut Diagnostics) -> StackSpec {
         stop_first_parallelism: stop_first_parallelism(project, diagnostics),
     };
     let Some(services) = project.root.get("services") else { return spec };
-    if services.is_blank() {
-        let hint = match project.inactive().is_empty() {
-            true => "add one under `services`; to remove a stack, use `down`",
-            false => "every service is in a profile; activate one with `--profile`",
-        };
-        diagnostics.error(services.key_span(), "there is no service to run", hint);
-    }
     if let Some((_, extra)) = services.entries().nth(limits::SERVICES_PER_STACK) {
         let message = format!("a stack can have at most {} services", limits::SERVICES_PER_STACK);
         diagnostics.error(extra.key_span(), message, "split it into several stacks");

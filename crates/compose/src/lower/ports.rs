@@ -45,7 +45,7 @@ fn port(reader: &mut Reader) -> Option<Port> {
     };
     Some(Port {
         target: target?.try_into().ok()?,
-        host_ip: node.text_at("host_ip").map(str::parse).transpose().ok()?,
+        host_ip: node.text_at("host_ip").filter(|text| !text.is_empty()).map(str::parse).transpose().ok()?,
         published,
         chosen: None,
         transport: transport.unwrap_or(Transport::Tcp),

@@ -89,7 +89,14 @@ fn warn_of_surprises(reader: &mut Reader) {
             }
         }
     }
-    for (_, value) in service.entries_at("environment") {
+    let has_ports = !service.items_at("ports").is_empty() || !service.items_at("expose").is_empty();
+    for (name, value) in service.entries_at("environment") {
+        let is_ours =
+            matches!(name.strip_prefix("ROLLWRIGHT_"), Some("STACK" | "SERVICE" | "SLOT" | "REVISION"));
+        if value.text().is_some() && (is_ours || (has_ports && name == "PORT")) {
+            let message = format!("each instance is given its own `{name}`, so this value is ignored");
+            reader.diagnostics.warn(value.key_span(), message, "remove it, or use another name");
+        }
         let is_template = |text: &str| {
             text.split("{{").skip(1).any(|after| {
                 [".Task.", ".Service.", ".Node."].iter().any(|root| after.trim_start().starts_with(root))

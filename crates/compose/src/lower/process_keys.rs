@@ -183,3 +183,40 @@ fn asks_for_nothing(key: &str, node: &Node) -> bool {
         _ => node.is_blank(),
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use std::collections::BTreeSet;
+
+    use super::*;
+    use crate::schema::SERVICE;
+
+    #[test]
+    fn every_key_of_a_service_has_exactly_one_treatment() {
+        let listed: Vec<_> = KEYS.iter().flat_map(|(_, keys)| keys.iter().copied()).collect();
+        let service = SERVICE.fields().iter().map(|field| field.name.to_owned());
+        let deploy = SERVICE.child("deploy").fields().iter().map(|field| format!("deploy.{}", field.name));
+        for key in service.chain(deploy).filter(|key| key != "deploy") {
+            assert_eq!(listed.iter().filter(|other| **other == key).count(), 1, "{key}");
+        }
+    }
+
+    #[test]
+    fn the_manual_has_the_same_table() {
+        let manual =
+            std::fs::read_to_string(concat!(env!("CARGO_MANIFEST_DIR"), "/../../docs/file.md")).unwrap();
+        let documented = |word: &str| -> BTreeSet<_> {
+            let rows = manual.lines().filter_map(|line| line.strip_prefix(&format!("| {word} |")));
+            rows.flat_map(|row| row.split('|').next().unwrap().split('`').skip(1).step_by(2)).collect()
+        };
+        let word = |treatment: &Treatment| match treatment {
+            Honoured => "Honoured",
+            Ignored(_) => "Ignored",
+            Refused(_) => "Refused",
+        };
+        for wanted in ["Honoured", "Ignored", "Refused"] {
+            let groups = KEYS.iter().filter(|(treatment, _)| word(treatment) == wanted);
+            assert_eq!(documented(wanted), groups.flat_map(|(_, keys)| keys.iter().copied()).collect());
+        }
+    }
+}

@@ -123,14 +123,14 @@ const READY: Shape = Object(&[key("http", Text).kept(), key("port", Count).kept(
 
 const COMMAND: Shape = Nullable(&Short(Form::Command, &Words));
 
-const VARIABLES: Shape = Short(Form::Pairs, &Dict(&Variable));
+const VARIABLES: Shape = Short(Form::Variables, &Dict(&Variable));
 
 const HOSTS: Shape = Short(Form::Hosts, &TEXT_SET);
 
 const SECRETS: Shape = List(&FILE_MOUNT, Identity::Target("/run/secrets"));
 
 const ULIMITS: Shape =
-    Dict(&Either(&Int, &Object(&[key("hard", Int).kept().required(), key("soft", Int).kept().required()])));
+    Dict(&Either(&Int, &Object(&[key("hard", Int).required(), key("soft", Int).required()])));
 
 const EXTENDS: Shape =
     Short(Form::Key("service"), &Object(&[key("file", Text), key("service", Text).required()]));

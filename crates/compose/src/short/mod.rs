@@ -15,6 +15,8 @@ pub enum Form {
     Key(&'static str),
     /// A list of `KEY=value` stands for a mapping.
     Pairs,
+    /// As `Pairs`, where a space before the `=` is a mistake.
+    Variables,
     /// A mapping stands for a list of `key=value`.
     PairList,
     /// A list of names stands for a mapping with no settings.
@@ -37,12 +39,11 @@ type Malformed = (&'static str, &'static str);
 pub fn expand(form: Form, node: &mut Node, context: &mut Context) {
     let span = &node.span;
     let long = match (form, &node.value) {
-        (Form::OneOrMore, Value::Text(text)) if text.is_empty() => Ok(Value::List(Vec::new())),
         (Form::OneOrMore, Value::Text(_) | Value::Int(_) | Value::Float(_) | Value::Bool(_)) => {
             Ok(Value::List(vec![Node::new(node.value.clone(), span)]))
         }
         (Form::Key(key), Value::Text(_)) => Ok(Node::mapping([(key, node.value.clone())], span).value),
-        (Form::Pairs | Form::Names | Form::Dependencies, Value::List(items)) => {
+        (Form::Pairs | Form::Variables | Form::Names | Form::Dependencies, Value::List(items)) => {
             Ok(to_mapping(form, items, context))
         }
         (Form::PairList, Value::Map(_)) => Ok(Value::List(pair_list(node))),
@@ -80,7 +81,16 @@ fn to_mapping(form: Form, items: &[Node], context: &mut Context) -> Value {
             continue;
         };
         let (key, value) = match (form, text.split_once('=')) {
-            (Form::Pairs, Some((key, value))) => (key, value.into()),
+            (Form::Variables, Some((key, _))) if key.ends_with(char::is_whitespace) => {
+                let message = "this name ends with a space";
+                context.diagnostics.error(
+                    item.place(),
+                    message,
+                    "write `NAME=value`, with no space around the `=`",
+                );
+                continue;
+            }
+            (Form::Pairs | Form::Variables, Some((key, value))) => (key, value.into()),
             (Form::Dependencies, _) => {
                 let settings = [("condition", "service_started".into()), ("required", true.into())];
                 (text, Node::mapping(settings, &item.span).value)
@@ -106,9 +116,9 @@ fn pair_list(mapping: &Node) -> Vec<Node> {
 }
 
 /// Every entry becomes `host=address`.
-fn hosts(mut items: Vec<Node>, context: &mut Context) -> Value {
+fn hosts(items: Vec<Node>, context: &mut Context) -> Value {
     let mut all = Vec::new();
-    for item in items.drain(..) {
+    for item in items {
         let Some(text) = item.text() else {
             all.push(item);
             continue;

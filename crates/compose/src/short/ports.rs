@@ -57,7 +57,10 @@ fn long_form(text: &str, item: &Node, context: &mut Context) -> Result<Vec<Node>
         }
         port
     };
-    Ok((0..=further).map(port).collect())
+    // Compose lists the targets of a range in the order of their text.
+    let mut indexes: Vec<_> = (0..=further).collect();
+    indexes.sort_by_cached_key(|index| (targets.first + index).to_string());
+    Ok(indexes.into_iter().map(port).collect())
 }
 
 /// Takes `/udp` and the like off the end. The protocol defaults to `tcp`.
