@@ -3,6 +3,7 @@
 use model::event::EventKind;
 use model::instance::{EndCause, Instance, StopReason};
 use model::node::PinState;
+use model::policy::Order;
 use model::rollout::Failure;
 use model::slot::{Move, MoveKind, MoveState, Pin, Slot};
 use model::spec::Completion;
@@ -72,7 +73,9 @@ fn classify_slot(journal: &mut Journal, leg: &Leg, rules: Rules, slot: Slot, pin
         Verdict::AttemptFailed { failure, restarts } => {
             own.failed_attempts += 1;
             if !restarts {
-                let fresh = Pin { id: journal.next_generation(&slot.name), ..pin };
+                // The pin may have been taken over from a rollout with the other order.
+                let exclusive = leg.order == Order::StopFirst;
+                let fresh = Pin { id: journal.next_generation(&slot.name), exclusive, ..pin };
                 let own = Move { attempt: 1, since: journal.now, state: MoveState::Starting, ..own };
                 journal.slot_event(
                     EventKind::SlotTakenUp,

@@ -102,11 +102,7 @@ fn proposal(state: &StackState, heard: &Heard, goal: Goal, requests: Vec<String>
     let mut rollout = Rollout {
         id: state.latest_rollout().map_or(RolloutId(1), |latest| latest.id.next()),
         kind: goal.kind,
-        from: match goal.kind {
-            RolloutKind::Update => state.last_good(),
-            RolloutKind::Rollback if stack.revision != goal.revision => Some(stack.revision),
-            RolloutKind::Rollback => state.latest_rollout().map(|latest| latest.to),
-        },
+        from: comes_from(state, &goal),
         to: goal.revision,
         state: RolloutState::Running,
         direction: Direction::Forward,
@@ -134,7 +130,10 @@ fn proposal(state: &StackState, heard: &Heard, goal: Goal, requests: Vec<String>
     let is_there = stack.revision == goal.revision && stack.targets == goal.targets;
     let has_work = rollout.services.iter().any(|service| service.phase != Phase::Rolled);
     let effect = match state.unfinished_rollout() {
-        Some(open) if open.direction == Direction::Forward && is_there => Effect::Joins(open.id),
+        // One that a failure has paused is not joined: asking again tries its failed slots again.
+        Some(open) if open.state == RolloutState::Running && is_there && covers(open, &rollout) => {
+            Effect::Joins(open.id)
+        }
         Some(open)
             if open.state == RolloutState::RollingBack
                 && open.to == goal.revision
@@ -158,6 +157,23 @@ fn proposal(state: &StackState, heard: &Heard, goal: Goal, requests: Vec<String>
         warnings: explain::warnings(state, &all_work, &goal.orphans),
     };
     Proposal { plan, spec: goal.spec, rollout, targets: goal.targets, effect }
+}
+
+fn comes_from(state: &StackState, goal: &Goal) -> Option<RevisionNumber> {
+    match goal.kind {
+        RolloutKind::Update => state.last_good(),
+        RolloutKind::Rollback if state.stack.revision != goal.revision => Some(state.stack.revision),
+        // The stack is already on its way there, so it still comes from where that way began.
+        RolloutKind::Rollback => state.latest_rollout().map(|latest| {
+            latest.from.filter(|_| latest.to == goal.revision && is_astray(state)).unwrap_or(latest.to)
+        }),
+    }
+}
+
+/// Whether `open` answers for every service that `wanted` would have work in.
+fn covers(open: &Rollout, wanted: &Rollout) -> bool {
+    let names: BTreeSet<_> = open.services.iter().map(|service| &service.name).collect();
+    wanted.services.iter().all(|service| service.phase == Phase::Rolled || names.contains(&service.name))
 }
 
 /// Stores a proposal that was made for this same state. Returns the rollout to wait for, if any.

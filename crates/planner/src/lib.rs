@@ -60,6 +60,8 @@ pub fn pass(state: &mut StackState, heard: &Heard, now: Timestamp) -> Pass {
     } else if !heard.is_ahead_of(journal.state) {
         tidy::note_ends(&mut journal);
         rollout::step(&mut journal);
+        // Completed work may just have been put on another revision's number.
+        tidy::note_ends(&mut journal);
         tidy::prune(&mut journal);
     }
     Pass { removed, ..journal.finish() }

@@ -41,8 +41,7 @@ pub(crate) fn step(journal: &mut Journal) -> bool {
             journal.end_step();
         }
     }
-    let mut names: Vec<_> = journal.state.slots.keys().map(|slot| slot.service.clone()).collect();
-    names.dedup();
+    let names = journal.state.services_with_slots();
     if stop_services(journal, &names, StopReason::Removed) {
         for name in journal.state.slots.keys().cloned().collect::<Vec<_>>() {
             journal.put(Change::DropSlot(name));

@@ -202,8 +202,9 @@ impl Round {
             let names: Vec<_> = self.removed().map(|service| service.name.clone()).collect();
             is_quiet = removal::stop_services(journal, &names, StopReason::Removed);
         }
-        for (service, _) in self.legs() {
-            is_quiet &= removal::wait_until_quiet(journal, &service.name);
+        // Not only this rollout's services: one that it superseded may have left instances stopping.
+        for name in journal.state.services_with_slots() {
+            is_quiet &= removal::wait_until_quiet(journal, &name);
         }
         if is_quiet && journal.step_count() == steps {
             ending::conclude(journal, self.rollout.clone(), setback);

@@ -111,6 +111,13 @@ impl StackState {
         self.stack.targets.keys().chain(occupied.map(|slot| &slot.name.service)).cloned().collect()
     }
 
+    /// Vacant slots count too: an instance may still be stopping in one.
+    pub(crate) fn services_with_slots(&self) -> Vec<ServiceName> {
+        let mut names: Vec<_> = self.slots.keys().map(|slot| &slot.service).collect();
+        names.dedup();
+        names.into_iter().cloned().collect()
+    }
+
     /// The revisions in which a service has this launch. Moving between them replaces nothing.
     pub(crate) fn revisions_with(&self, service: &ServiceName, launch: &Launch) -> BTreeSet<RevisionNumber> {
         let has_it =

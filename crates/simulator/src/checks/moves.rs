@@ -1,0 +1,175 @@
+//! Rules for each stored change to a slot.
+
+use model::policy::FailureAction;
+use model::rollout::{Direction, Phase};
+use model::slot::{MoveKind, MoveState, Slot};
+use model::spec::Completion;
+
+use super::{Checks, PinFacts, Scene, Terms};
+use crate::Process;
+
+impl Checks {
+    pub(super) fn slot_changed(&mut self, old: &Slot, new: &Slot, scene: Scene) {
+        let rollout = scene.state.unfinished_rollout();
+        let terms = rollout.and_then(|rollout| Terms::of(scene.state, rollout, &new.name.service));
+        self.note_pins(new, terms.as_ref(), scene);
+        let Some(terms) = terms else {
+            let is_wanted = scene.state.stack.targets.contains_key(&new.name.service);
+            let is_stopped = old.current.is_some() && new.current.is_none();
+            let may_stop = !is_wanted || scene.state.stack.removal.is_some();
+            assert!(may_stop || !is_stopped, "availability: {} was stopped by no rollout", new.name);
+            return;
+        };
+        if terms.has_failed(new) {
+            self.excuse(&new.name);
+        }
+        // A rollout that gives up settles each overlap, and drops that slot's move as it does.
+        if new.last_move.is_none() && old.previous.is_some() {
+            return;
+        }
+        assert!(!terms.has_failed(old) || terms.has_failed(new), "failure counts: {} lost its", new.name);
+        self.availability(old, new, &terms, scene);
+        self.spares_the_innocent(old, new, &terms, scene);
+        self.first_batch(old, new, &terms, scene);
+        let is_start = |kind| matches!(kind, MoveKind::Add | MoveKind::Replace | MoveKind::Canary);
+        if terms.own(old).is_none() && terms.own(new).is_some_and(|own| is_start(own.kind)) {
+            may_take_up(new, &terms, scene);
+        }
+    }
+
+    fn note_pins(&mut self, slot: &Slot, terms: Option<&Terms>, scene: Scene) {
+        for pin in slot.pins() {
+            let launch = scene.launch(&slot.name, pin);
+            let facts = self.pins.entry(pin.id).or_insert_with(|| {
+                let Some(terms) = terms else { panic!("pinning: {} got a pin from no rollout", slot.name) };
+                assert!(*launch == terms.spec.launch, "pinning: {} got a pin that is off target", slot.name);
+                let ran_before = slot.completed.iter().any(|&revision| {
+                    scene.state.service(revision, &slot.name.service).is_some_and(|s| s.launch == *launch)
+                });
+                let is_taken_back =
+                    terms.rollout.goes_back() && !terms.rollout.kept.contains(&slot.name.service);
+                assert!(pin.completed || !(is_taken_back && ran_before), "jobs: {} runs again", slot.name);
+                PinFacts {
+                    launch: launch.clone(),
+                    rollout: terms.rollout.id,
+                    is_stop_first: terms.is_stop_first,
+                }
+            });
+            assert!(facts.launch == *launch, "pinning: {} was relabelled to another launch", slot.name);
+        }
+    }
+
+    fn never_moved(&self, slot: &Slot, terms: &Terms) -> bool {
+        terms.rollout.direction == Direction::Back
+            && !terms.rollout.kept.contains(&slot.name.service)
+            && slot.current.is_some()
+            && slot.pins().all(|pin| self.settled_pins.contains(&pin.id))
+    }
+
+    fn availability(&self, old: &Slot, new: &Slot, terms: &Terms, scene: Scene) {
+        if !scene.is_serving(old) || scene.is_up(new) || has_just_failed(old, new, terms) {
+            return;
+        }
+        let name = &new.name;
+        let allowed = if terms.is_stop_first { terms.parallelism } else { 0 };
+        let is_excused = |slot: &Slot| terms.has_failed(slot) || self.never_moved(slot, terms);
+        let slots = || scene.state.occupied(&name.service);
+        if new.current.is_none() {
+            // A surplus slot need not wait for one that had been ready and has crashed since.
+            let was_ready = |slot: &Slot| {
+                terms
+                    .own(slot)
+                    .is_some_and(|own| own.state != MoveState::Starting || own.kind == MoveKind::Recover)
+            };
+            let left =
+                slots().filter(|slot| scene.is_up(slot) || is_excused(slot) || was_ready(slot)).count();
+            assert!(left >= terms.replicas.saturating_sub(allowed), "availability: {name} went too early");
+        } else {
+            let is_leaving = |slot: &Slot| terms.own(slot).is_some_and(|own| own.kind == MoveKind::Remove);
+            let down =
+                slots().filter(|slot| !scene.is_up(slot) && !is_excused(slot) && !is_leaving(slot)).count();
+            assert!(down <= allowed, "availability: with {name}, {down} slots are down and {allowed} may be");
+        }
+    }
+
+    fn spares_the_innocent(&self, old: &Slot, new: &Slot, terms: &Terms, scene: Scene) {
+        let name = &new.name;
+        if self.never_moved(old, terms) && terms.own(old).is_none_or(|own| own.kind != MoveKind::Remove) {
+            let [was, is] = [old, new].map(|slot| slot.current.map(|pin| pin.id));
+            assert!(was == is, "never moved: the rollback touched {name}");
+        }
+        let serves_target = |slot: &Slot| {
+            slot.pins()
+                .any(|pin| scene.heard.is_ready(slot, pin) && *scene.launch(name, pin) == terms.spec.launch)
+        };
+        let is_dropped = serves_target(old) && new.current.is_some() && !serves_target(new);
+        assert!(!is_dropped || has_just_failed(old, new, terms), "needless: {name} was ready on the target");
+    }
+
+    /// Until some process has shown that the release lasts, one batch at most runs it, beside its old instances.
+    fn first_batch(&self, old: &Slot, new: &Slot, terms: &Terms, scene: Scene) {
+        let service = &new.name.service;
+        let monitor = terms.policy.monitor;
+        let applies =
+            terms.spec.canary && !terms.rollout.goes_back() && self.settled_targets.contains_key(service);
+        let is_replacement = |slot: &Slot| {
+            let is_open = |own: &model::slot::Move| matches!(own.kind, MoveKind::Replace | MoveKind::Canary);
+            terms.own(slot).is_some_and(is_open) && !terms.has_failed(slot)
+        };
+        let is_old = |pin| *scene.launch(&new.name, pin) != terms.spec.launch;
+        if !applies || monitor.0 == 0 || !is_replacement(new) || !old.pins().any(is_old) {
+            return;
+        }
+        let has_lasted = |process: &Process| {
+            let needed = match process.launch.completion {
+                Completion::Required => process.ready_at.map(|at| at.min(process.ended_at())),
+                Completion::Never | Completion::Allowed => process.ready_at.map(|at| at + monitor),
+            };
+            needed.is_some_and(|at| at <= scene.now.min(process.ended_at()))
+                && process.launch == terms.spec.launch
+        };
+        if scene.machine.processes.iter().any(has_lasted) {
+            return;
+        }
+        let batch = scene.state.occupied(service).filter(|slot| is_replacement(slot)).count();
+        assert!(batch <= terms.parallelism, "first batch: {} moved before the release had lasted", new.name);
+        let lost_old = terms.own(old).is_some() && old.previous.is_some() && new.previous.is_none();
+        assert!(!lost_old, "first batch: {} let its old instance go before the new had lasted", new.name);
+    }
+}
+
+fn has_just_failed(old: &Slot, new: &Slot, terms: &Terms) -> bool {
+    let failed_attempts = |slot| terms.own(slot).map_or(0, |own| own.failed_attempts);
+    terms.has_failed(new) || failed_attempts(new) > failed_attempts(old)
+}
+
+fn may_take_up(slot: &Slot, terms: &Terms, scene: Scene) {
+    let name = &slot.name;
+    assert!(terms.rollout.state.is_moving(), "pause: {name} was taken up while paused");
+
+    let is_replacing = |slot: &&Slot| {
+        terms.own(slot).is_some_and(|own| {
+            matches!(own.kind, MoveKind::Replace | MoveKind::Canary) && own.state == MoveState::Starting
+        })
+    };
+    let at_once = scene.state.occupied(&name.service).filter(is_replacing).count();
+    assert!(
+        !is_replacing(&slot) || at_once <= terms.parallelism,
+        "parallelism: {name} makes {at_once} at once"
+    );
+
+    let failed = scene.state.occupied(&name.service).filter(|slot| terms.has_failed(slot)).count() as u32;
+    let is_past = match terms.spec.max_failed_slots {
+        Some(count) => failed >= count,
+        None => {
+            f64::from(failed) / f64::from(terms.service.to_change.max(1)) > terms.policy.max_failure_ratio
+        }
+    };
+    let goes_on = terms.policy.failure_action == FailureAction::Continue || !terms.service.changed;
+    assert!(goes_on || !is_past, "failure counts: {name} was taken up after {failed} had failed");
+
+    for other in terms.rollout.services.iter().filter(|_| !terms.rollout.goes_back()) {
+        let is_awaited = terms.spec.depends_on.contains_key(&other.name) && other.target.is_some();
+        assert!(!is_awaited || other.phase == Phase::Rolled, "order: {name} moved before {}", other.name);
+    }
+}

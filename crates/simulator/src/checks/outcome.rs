@@ -1,0 +1,116 @@
+//! Rules for each stored change to a rollout: above all, that its outcome is true.
+
+use model::instance::Exit;
+use model::rollout::{Direction, Phase, Rollout, RolloutState};
+use model::slot::Slot;
+use model::spec::Completion;
+
+use super::{Checks, Scene, Terms};
+
+impl Checks {
+    pub(super) fn rollout_changed(&mut self, old: Option<&Rollout>, new: &Rollout, scene: Scene) {
+        let id = new.id;
+        if let Some(old) = old {
+            assert!(!old.state.is_final(), "outcome: rollout {id} changed after it had ended");
+            assert!(new.failures.starts_with(&old.failures), "failure counts: rollout {id} lost a failure");
+            let turned_forward = old.direction == Direction::Back && new.direction == Direction::Forward;
+            assert!(!turned_forward, "outcome: rollout {id} rolled its rollback back");
+        }
+        match new.state {
+            RolloutState::Running | RolloutState::RollingBack => {
+                self.lower_levels(new, scene);
+                self.takes_turns(new, scene);
+            }
+            RolloutState::Succeeded => {
+                self.is_on_target(new, scene);
+                self.no_failure_went_uncounted(new, scene);
+                self.settle(scene);
+            }
+            RolloutState::RolledBack => {
+                assert!(
+                    scene.state.stack.targets == self.settled_targets,
+                    "outcome: {id} went back elsewhere"
+                );
+                self.is_on_target(new, scene);
+                self.settle(scene);
+            }
+            RolloutState::Failed | RolloutState::Paused => {
+                assert!(new.reason.is_some(), "outcome: rollout {id} does not say why it failed");
+                // Going back with some services kept is a new way back, once it has got there.
+                if !new.kept.is_empty() && scene.state.stack.origins == scene.state.stack.targets {
+                    self.settle(scene);
+                }
+            }
+            RolloutState::Aborted | RolloutState::Superseded => {}
+        }
+    }
+
+    fn settle(&mut self, scene: Scene) {
+        self.settled_targets = scene.state.stack.targets.clone();
+        self.settled_pins = scene.state.slots.values().flat_map(Slot::pins).map(|pin| pin.id).collect();
+        self.raise_levels(scene);
+    }
+
+    fn takes_turns(&self, rollout: &Rollout, scene: Scene) {
+        let busy = rollout.services.iter().filter(|service| {
+            matches!(service.phase, Phase::Canary | Phase::Rolling)
+                && self.settled_targets.contains_key(&service.name)
+                && Terms::of(scene.state, rollout, &service.name).is_some_and(|terms| terms.is_stop_first)
+        });
+        let limit = scene.state.revisions[&rollout.to].spec.stop_first_parallelism as usize;
+        assert!(limit == 0 || busy.count() <= limit, "turns: too many stop-first services are rolling");
+    }
+
+    fn is_on_target(&self, rollout: &Rollout, scene: Scene) {
+        let Scene { state, heard, .. } = scene;
+        let claim = planner::summary(rollout);
+        for name in state.service_names() {
+            let Some(target) = state.stack.targets.get(&name) else {
+                panic!("outcome: {claim}, with {name} left")
+            };
+            let count = state.occupied(&name).count();
+            assert!(count == target.replicas as usize, "outcome: {claim}, but {name} has {count} slots");
+            let is_answered_for = rollout.services.iter().any(|service| service.name == name);
+            for slot in state.occupied(&name) {
+                let wanted = state.service(target.revision, &name).map(|spec| &spec.launch);
+                let is_there = slot.pins().map(|pin| scene.launch(&slot.name, pin)).eq(wanted);
+                assert!(is_there, "outcome: {claim}, but {} is elsewhere", slot.name);
+                let has_moved = slot.pins().any(|pin| !self.settled_pins.contains(&pin.id));
+                let must_be_up = is_answered_for && (has_moved || rollout.direction == Direction::Forward);
+                assert!(!must_be_up || scene.is_up(slot), "outcome: {claim}, but {} is down", slot.name);
+            }
+        }
+        for (name, report) in &heard.slots {
+            let is_pinned =
+                |id| state.slots.get(name).is_some_and(|slot| slot.pins().any(|pin| pin.id == id));
+            let is_left =
+                report.instances.iter().any(|instance| instance.end.is_none() && !is_pinned(instance.pin));
+            assert!(!is_left, "outcome: {claim}, but an old instance of {name} still runs");
+        }
+    }
+
+    /// Where the file tolerates nothing, no first instance can have died young, whoever was looking.
+    fn no_failure_went_uncounted(&self, rollout: &Rollout, scene: Scene) {
+        for process in scene.machine.processes.iter().filter(|process| process.attempt == 1) {
+            let Some((Exit::Code(1..), at)) = process.exit else { continue };
+            let is_own =
+                |facts: &super::PinFacts| facts.rollout == rollout.id && facts.launch == process.launch;
+            let is_new =
+                process.started_at >= rollout.started_at && self.pins.get(&process.pin).is_some_and(is_own);
+            let Some(terms) = Terms::of(scene.state, rollout, &process.slot().service).filter(|_| is_new)
+            else {
+                continue;
+            };
+            let Terms { spec, policy, .. } = terms;
+            let is_strict =
+                policy.max_failure_ratio == 0.0 && spec.max_attempts == 1 && spec.max_failed_slots.is_none();
+            let died_young = spec.launch.completion == Completion::Required
+                || process.ready_at.is_none_or(|ready_at| at < ready_at + policy.monitor);
+            assert!(
+                !(is_strict && died_young),
+                "failure counts: it succeeded although {} died young",
+                process.id
+            );
+        }
+    }
+}

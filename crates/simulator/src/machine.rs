@@ -1,0 +1,142 @@
+//! What outlives the daemon: the supervisor with its processes, and the proxy.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use agent::resolver::Readiness;
+use model::instance::{Exit, Instance};
+use model::routes::Route;
+use model::spec::{Completion, Launch};
+use model::{InstanceId, Millis, SlotKey, SlotName, Timestamp};
+
+use crate::file::command;
+use crate::{Behaviour, Fate, Process};
+
+#[derive(Default)]
+pub(crate) struct Machine {
+    /// By command.
+    pub behaviours: BTreeMap<Vec<String>, Behaviour>,
+    /// All that ever ran, oldest first.
+    pub processes: Vec<Process>,
+    /// Starts that made no process.
+    pub refusals: Vec<(SlotName, Arc<Launch>, Timestamp)>,
+    pub routes: Vec<Route>,
+    pub supervisor_back_at: Timestamp,
+    /// Those that the supervisor has not been told to forget, as indexes into `processes`.
+    known: BTreeMap<InstanceId, usize>,
+    forgotten: BTreeSet<InstanceId>,
+}
+
+impl Machine {
+    pub fn process(&self, id: &InstanceId) -> Option<&Process> {
+        self.known.get(id).map(|&index| &self.processes[index])
+    }
+
+    pub fn alive(&self, now: Timestamp) -> impl Iterator<Item = &Process> {
+        self.known.values().map(|&index| &self.processes[index]).filter(move |process| process.is_alive(now))
+    }
+
+    /// Returns whether a process was made.
+    pub fn start(
+        &mut self,
+        id: InstanceId,
+        instance: &Instance,
+        launch: &Arc<Launch>,
+        now: Timestamp,
+    ) -> bool {
+        assert!(!self.forgotten.contains(&id), "started twice: {id} has run before");
+        let slot = &id.key.slot;
+        let behaviour = self.behaviours[command(launch)];
+        let fate = self.fate(slot, launch, behaviour);
+        if fate == Fate::CannotStart {
+            self.refusals.push((slot.clone(), launch.clone(), now));
+            return false;
+        }
+        let started_up = (fate != Fate::NeverReady).then_some(now + behaviour.startup);
+        let mut process = Process {
+            id: id.clone(),
+            pid: 1000 + self.processes.len() as u32,
+            pin: instance.pin,
+            attempt: instance.attempt,
+            launch: launch.clone(),
+            behaviour,
+            started_at: now,
+            ready_at: if Readiness::of(launch) == Readiness::Running { Some(now) } else { started_up },
+            unhealthy_at: None,
+            is_routed: false,
+            unrouted_at: None,
+            signalled_at: None,
+            exit: None,
+            is_unlucky: fate != Fate::Good,
+        };
+        match fate {
+            Fate::Exits { code, after } => process.exit = Some((Exit::Code(code), now + after)),
+            _ if launch.completion == Completion::Required => {
+                process.exit = started_up.map(|at| (Exit::Code(0), at));
+            }
+            Fate::TurnsUnhealthy { after } => process.unhealthy_at = Some(now + after),
+            Fate::Good | Fate::CannotStart | Fate::NeverReady => {}
+        }
+        self.known.insert(id, self.processes.len());
+        self.processes.push(process);
+        true
+    }
+
+    fn fate(&self, slot: &SlotName, launch: &Launch, behaviour: Behaviour) -> Fate {
+        let is_chosen = behaviour.slots & (1 << (slot.number.0 % 32)) != 0;
+        let ran = self.processes.iter().map(|process| (process.slot(), &process.launch));
+        let tried = ran.chain(self.refusals.iter().map(|(slot, launch, _)| (slot, launch)));
+        let earlier = tried.filter(|(other, tried)| *other == slot && command(tried) == command(launch));
+        if is_chosen && earlier.count() < behaviour.times { behaviour.fate } else { Fate::Good }
+    }
+
+    pub fn stop(&mut self, id: &InstanceId, signal: i32, grace: Millis, now: Timestamp) {
+        let process = &mut self.processes[self.known[id]];
+        assert!(!process.is_routed, "stopping: {id} was signalled while it had a route");
+        let at = *process.signalled_at.get_or_insert(now);
+        if let Some(shutdown) = process.behaviour.shutdown {
+            process.end_by(Exit::Signal(signal), at + shutdown);
+        }
+        process.end_by(Exit::Signal(9), at + grace);
+    }
+
+    /// Ends a slot's oldest live process from outside.
+    pub fn kill(&mut self, slot: &SlotName, exit: Exit, now: Timestamp) {
+        let mut processes = self.processes.iter_mut();
+        if let Some(process) = processes.find(|process| process.slot() == slot && process.is_alive(now)) {
+            process.end_by(exit, now);
+            process.is_unlucky = true;
+        }
+    }
+
+    pub fn reboot(&mut self, now: Timestamp) {
+        for index in std::mem::take(&mut self.known).into_values() {
+            let process = &mut self.processes[index];
+            process.exit = Some((Exit::Unknown, process.ended_at().min(now)));
+            (process.is_unlucky, process.is_routed) = (true, false);
+        }
+        self.routes.clear();
+    }
+
+    pub fn forget(&mut self, id: InstanceId) {
+        self.known.remove(&id);
+        self.forgotten.insert(id);
+    }
+
+    /// The slot's instances count from 1 again.
+    pub fn forget_slot(&mut self, key: &SlotKey) {
+        self.forgotten.retain(|id| id.key != *key);
+    }
+
+    pub fn publish(&mut self, routes: Vec<Route>, now: Timestamp) {
+        for (id, &index) in &self.known {
+            let process = &mut self.processes[index];
+            let is_routed = routes.iter().flat_map(|route| &route.backends).any(|to| to.instance == *id);
+            if process.is_routed && !is_routed {
+                process.unrouted_at = Some(now);
+            }
+            process.is_routed = is_routed;
+        }
+        self.routes = routes;
+    }
+}

@@ -1,0 +1,195 @@
+//! Drives the real planner as the daemon does, over a store that a crash can cut between any two steps.
+
+use std::collections::{BTreeMap, VecDeque};
+use std::sync::Arc;
+
+use model::api::{Accepted, ApiError};
+use model::node::{Report, ToAgent};
+use model::spec::StackSpec;
+use model::wait::Wait;
+use model::{ServiceName, Timestamp};
+use planner::{Change, Command, Heard, StackState, Step};
+
+use crate::checks::{Checks, Scene};
+use crate::machine::Machine;
+use crate::name;
+
+#[derive(Clone, Debug)]
+pub enum Request {
+    Command(Command),
+    Down,
+}
+
+/// The daemon died before it had stored all of its steps, or before it acted on them.
+pub(crate) struct Crashed;
+
+pub(crate) struct Manager {
+    pub stored: StackState,
+    pub steps_stored: usize,
+    /// The daemon dies once it has stored so many steps in all.
+    pub crash_at_step: Option<usize>,
+    /// A client sends its request again until it has an answer, so these outlive a crash.
+    pub requests: VecDeque<Request>,
+    pub answer: Option<Result<Accepted, ApiError>>,
+    pub checks: Checks,
+    pub tracing: bool,
+    ports_chosen: u16,
+
+    state: StackState,
+    pub heard: Heard,
+    pub waits: BTreeMap<ServiceName, Vec<Wait>>,
+    pub wake_at: Option<Timestamp>,
+    pub outbox: Vec<ToAgent>,
+    has_full_report: bool,
+    asked_for_requests: bool,
+}
+
+impl Manager {
+    pub fn new(tracing: bool) -> Self {
+        let state = StackState::new(name("shop"));
+        Self {
+            stored: state.clone(),
+            steps_stored: 0,
+            crash_at_step: None,
+            requests: VecDeque::new(),
+            answer: None,
+            checks: Checks::default(),
+            tracing,
+            ports_chosen: 0,
+            state,
+            heard: Heard::default(),
+            waits: BTreeMap::new(),
+            wake_at: None,
+            outbox: Vec::new(),
+            has_full_report: false,
+            asked_for_requests: false,
+        }
+    }
+
+    /// Goes on from the store alone, as after a restart or a break in the link.
+    pub fn start_over(&mut self) {
+        self.state = self.stored.clone();
+        (self.heard, self.wake_at) = (Heard::default(), None);
+        (self.has_full_report, self.asked_for_requests) = (false, false);
+        self.outbox.clear();
+    }
+
+    pub fn turn(&mut self, now: Timestamp) {
+        let is_due = self.wake_at.take_if(|at| *at <= now).is_some();
+        let has_requests = !self.requests.is_empty() && !self.asked_for_requests;
+        if is_due || has_requests {
+            self.asked_for_requests = !self.requests.is_empty();
+            self.outbox.push(ToAgent::Sync);
+        }
+    }
+
+    pub fn receive(&mut self, report: Report, machine: &Machine, now: Timestamp) -> Result<(), Crashed> {
+        for key in &report.forgotten {
+            self.heard.slots.remove(&key.slot);
+        }
+        self.heard.slots.extend(report.slots.into_iter().map(|slot| (slot.key.slot.clone(), slot)));
+        if !std::mem::replace(&mut self.has_full_report, true) {
+            self.outbox.push(ToAgent::Assign(planner::all_assignments(&self.state)));
+        }
+        let Some(as_of) = report.as_of else { return Ok(()) };
+        self.heard.as_of = as_of;
+        self.pass(machine, now)?;
+        if std::mem::take(&mut self.asked_for_requests) {
+            while let Some(request) = self.requests.front().cloned() {
+                self.answer(request, machine, now)?;
+                self.requests.pop_front();
+                self.pass(machine, now)?;
+            }
+        }
+        Ok(())
+    }
+
+    fn answer(&mut self, request: Request, machine: &Machine, now: Timestamp) -> Result<(), Crashed> {
+        let Request::Command(command) = request else {
+            let steps = planner::remove(&mut self.state, &self.heard, false, now);
+            return self.store(&steps, machine, now);
+        };
+        let mut proposal = match planner::propose(&self.state, &self.heard, &command) {
+            Ok(proposal) => proposal,
+            Err(error) => {
+                self.trace(now, format_args!("refused: {error}"));
+                self.answer = Some(Err(error));
+                return Ok(());
+            }
+        };
+        if proposal.starts_rollout() {
+            self.choose_ports(Arc::make_mut(&mut proposal.spec));
+        }
+        let plan = proposal.plan.clone();
+        let (rollout, steps) = planner::accept(&mut self.state, &self.heard, proposal, now);
+        self.store(&steps, machine, now)?;
+        self.answer = Some(Ok(Accepted { rollout, plan }));
+        Ok(())
+    }
+
+    fn choose_ports(&mut self, spec: &mut StackSpec) {
+        for service in spec.services.values_mut() {
+            for port in Arc::make_mut(&mut service.launch).ports.iter_mut() {
+                if port.host_port().is_none() {
+                    self.ports_chosen += 1;
+                    port.chosen = Some(30_000 + self.ports_chosen);
+                }
+            }
+        }
+    }
+
+    fn pass(&mut self, machine: &Machine, now: Timestamp) -> Result<(), Crashed> {
+        let pass = planner::pass(&mut self.state, &self.heard, now);
+        self.store(&pass.steps, machine, now)?;
+        if !pass.steps.is_empty() {
+            let again = planner::pass(&mut self.state, &self.heard, now);
+            assert_eq!(again.steps, [], "idle pass: a pass with nothing new wrote something");
+            assert_eq!(again.wake_at, pass.wake_at, "idle pass: it asks to be woken at another time");
+        }
+        (self.waits, self.wake_at) = (pass.waits, pass.wake_at);
+        let vacant: Vec<_> = self.heard.to_forget(&self.state).map(|report| report.key.clone()).collect();
+        if !vacant.is_empty() {
+            self.outbox.push(ToAgent::Forget(vacant));
+        }
+        if pass.removed {
+            self.trace(now, format_args!("the stack is removed"));
+            assert_eq!(machine.alive(now).count(), 0, "leak: the stack is removed while a process runs");
+            self.state = StackState::new(self.state.stack.name.clone());
+            (self.stored, self.checks) = (self.state.clone(), Checks::default());
+        }
+        Ok(())
+    }
+
+    fn store(&mut self, steps: &[Step], machine: &Machine, now: Timestamp) -> Result<(), Crashed> {
+        for step in steps {
+            let before = Checks::before(&self.stored, step);
+            for change in &step.0 {
+                if let Change::Event(event) = change {
+                    self.trace(now, format_args!("{}", event.message));
+                }
+                self.stored.apply(change.clone());
+            }
+            self.checks.step(&before, Scene { state: &self.stored, heard: &self.heard, machine, now });
+            self.steps_stored += 1;
+            if self.crash_at_step.take_if(|at| *at <= self.steps_stored).is_some() {
+                return Err(Crashed);
+            }
+        }
+        let assignments = planner::assignments(&self.state, steps);
+        if !assignments.is_empty() {
+            self.outbox.push(ToAgent::Assign(assignments));
+        }
+        Ok(())
+    }
+
+    pub fn check_store(&self) {
+        assert!(self.state == self.stored, "steps: the planner changed something that it did not write down");
+    }
+
+    pub fn trace(&self, now: Timestamp, what: std::fmt::Arguments) {
+        if self.tracing {
+            let ms = now.since(crate::world::EPOCH).0;
+            println!("{:>5}.{:03}  {what}", ms / 1000, ms % 1000);
+        }
+    }
+}

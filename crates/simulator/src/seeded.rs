@@ -1,0 +1,292 @@
+//! Makes up a stack, commands and faults from a seed, then stops the faults and demands an end.
+
+use fastrand::Rng;
+use model::policy::{FailureAction, Order, RestartCondition, RestartPolicy, UpdatePolicy};
+use model::rollout::RolloutState;
+use model::spec::Completion;
+use model::{Millis, SlotName, SlotNumber};
+use planner::Command;
+
+use crate::{Behaviour, Fate, Fault, Request, Service, World, job, server, worker};
+
+const SERVICES: [&str; 3] = ["a", "b", "c"];
+
+struct Run {
+    rng: Rng,
+    world: World,
+    /// Each file that was submitted. The last is the one being edited.
+    files: Vec<Vec<Service>>,
+    releases: u32,
+}
+
+/// Panics if a rule is broken. Returns how the rollouts ended, so that a caller can see what was covered.
+pub fn run(seed: u64, tracing: bool) -> Vec<RolloutState> {
+    let mut run =
+        Run { rng: Rng::with_seed(seed), world: World::new(tracing), files: Vec::new(), releases: 0 };
+    run.world.link.to_agent.latency = run.millis(&[1, 1, 5, 80]);
+    run.world.link.to_manager.latency = run.millis(&[1, 1, 5, 80]);
+    let file = (0..run.rng.usize(1..=SERVICES.len())).map(|index| run.service(index)).collect();
+    run.up(file);
+    if run.chance(80) {
+        run.world.wait();
+    }
+    let faults = run.pick(&[0, 1, 2, 4]);
+    for _ in 0..run.rng.u32(2..=6) {
+        run.command();
+        for _ in 0..run.rng.u32(0..=faults) {
+            run.pause();
+            run.fault();
+        }
+        if run.chance(50) {
+            run.world.wait();
+        } else {
+            run.pause();
+        }
+    }
+    run.heal()
+}
+
+impl Run {
+    fn chance(&mut self, percent: u32) -> bool {
+        self.rng.u32(0..100) < percent
+    }
+
+    fn pick<T: Clone>(&mut self, choices: &[T]) -> T {
+        choices[self.rng.usize(..choices.len())].clone()
+    }
+
+    fn millis(&mut self, choices: &[u64]) -> Millis {
+        Millis(self.pick(choices))
+    }
+
+    fn pause(&mut self) {
+        let longest = self.pick(&[5, 200, 1500, 5000]);
+        self.world.run_for(self.rng.u64(0..=longest));
+    }
+
+    fn file(&self) -> Vec<Service> {
+        self.files.last().cloned().unwrap_or_default()
+    }
+
+    fn service(&mut self, index: usize) -> Service {
+        let (name, replicas) = (SERVICES[index], self.rng.u32(1..=4));
+        let mut service = match self.rng.u32(0..10) {
+            0 | 1 => job(name),
+            2 => worker(name, replicas),
+            3 => server(name, replicas).launch(|launch| launch.data = true),
+            4 | 5 => server(name, replicas).healthchecked(),
+            _ => server(name, replicas),
+        };
+        for other in &SERVICES[..index] {
+            if self.chance(40) {
+                service = service.after(other);
+            }
+        }
+        let restart = RestartPolicy {
+            condition: self.pick(&[
+                RestartCondition::OnFailure,
+                RestartCondition::Any,
+                RestartCondition::None,
+            ]),
+            delay: self.pick(&[None, None, Some(Millis(1500))]),
+            max_attempts: self.pick(&[0, 0, 2]),
+            window: self.pick(&[None, Some(Millis(3000))]),
+        };
+        let grace = self.millis(&[500, 3000]);
+        let service = service.launch(|launch| (launch.restart, launch.stop_grace) = (restart, grace));
+        let service = self.settings(&service);
+        self.release(&service, 8)
+    }
+
+    fn settings(&mut self, service: &Service) -> Service {
+        service.with(|spec| {
+            (spec.update, spec.rollback) = (self.policy(), self.policy());
+            spec.ready_deadline = self.millis(&[4000, 10_000]);
+            spec.deadline = self.chance(10).then(|| self.millis(&[3000, 20_000]));
+            spec.drain = self.chance(20).then_some(Millis(300));
+            spec.max_attempts = self.pick(&[1, 1, 1, 2, 3]);
+            spec.max_failed_slots = self.chance(10).then_some(2);
+            spec.keep_on_rollback = self.chance(10).then_some(true);
+            spec.canary = self.chance(70);
+        })
+    }
+
+    fn policy(&mut self) -> UpdatePolicy {
+        use FailureAction::{Continue, Pause, Rollback};
+        UpdatePolicy {
+            parallelism: self.pick(&[1, 1, 1, 2, 0]),
+            delay: self.millis(&[0, 0, 400]),
+            monitor: self.millis(&[0, 500, 2000]),
+            max_failure_ratio: self.pick(&[0.0, 0.0, 0.0, 0.3, 0.5, 1.0]),
+            failure_action: self.pick(&[Rollback, Rollback, Rollback, Pause, Continue]),
+            order: self.pick(&[None, None, Some(Order::StartFirst), Some(Order::StopFirst)]),
+        }
+    }
+
+    fn release(&mut self, service: &Service, percent_bad: u32) -> Service {
+        let after = self.millis(&[10, 10, 300, 1200, 4000]);
+        let fates = [
+            Fate::CannotStart,
+            Fate::NeverReady,
+            Fate::Exits { code: 3, after },
+            Fate::Exits { code: 3, after },
+            Fate::Exits { code: 0, after },
+            Fate::TurnsUnhealthy { after },
+        ];
+        let behaviour = Behaviour {
+            startup: self.millis(&[5, 100, 100, 2500]),
+            shutdown: self.pick(&[Some(Millis(1)), Some(Millis(1)), Some(Millis(200)), None]),
+            request: self.millis(&[0, 30, 800]),
+            fate: if self.chance(percent_bad) { self.pick(&fates) } else { Fate::Good },
+            slots: if self.chance(50) { u32::MAX } else { self.rng.u32(..) },
+            times: self.pick(&[usize::MAX, usize::MAX, 1, 2]),
+        };
+        self.releases += 1;
+        service.release(&format!("v{}", self.releases), behaviour)
+    }
+
+    fn edited_file(&mut self) -> Vec<Service> {
+        let mut file = self.file();
+        for service in &mut file {
+            if self.chance(65) {
+                *service = self.release(service, 35);
+            }
+            if self.chance(25) {
+                *service = self.settings(service);
+            }
+            if self.chance(25) && service.spec.launch.completion == Completion::Never {
+                service.spec.replicas = self.rng.u32(0..=5);
+            }
+        }
+        if file.len() < SERVICES.len() && self.chance(15) {
+            file.push(self.service(file.len()));
+        } else if file.len() > 1 && self.chance(15) {
+            file.pop();
+        }
+        file
+    }
+
+    fn up(&mut self, file: Vec<Service>) {
+        let mut request = self.world.request(&file.iter().collect::<Vec<_>>());
+        request.spec.stop_first_parallelism = self.pick(&[1, 1, 1, 1, 1, 1, 2, 0]);
+        (request.remove_orphans, request.force_recreate) = (self.chance(50), self.chance(5));
+        if self.chance(10) {
+            (request.services, request.no_deps) = (vec![self.pick(&file).name], self.chance(50));
+        }
+        let (only, orphans, force) = (&request.services, request.remove_orphans, request.force_recreate);
+        self.world.trace(format_args!("> up {only:?}, remove orphans: {orphans}, force: {force}"));
+        for service in &file {
+            self.world.trace(format_args!(">   {}", describe(service)));
+        }
+        self.files.push(file);
+        self.send(Command::Up(request));
+    }
+
+    fn send(&mut self, command: Command) {
+        if self.chance(10) {
+            self.world.send(Request::Command(command.clone()));
+        }
+        self.world.send(Request::Command(command));
+    }
+
+    fn command(&mut self) {
+        match self.rng.u32(0..100) {
+            0..50 => {
+                let file = self.edited_file();
+                self.up(file);
+            }
+            50..68 => {
+                let index = self.rng.usize(..self.files.len());
+                self.up(self.files[index].clone());
+            }
+            68..82 => {
+                let revision = self.chance(30).then(|| self.rng.u64(1..=3));
+                self.world.trace(format_args!("> rollback {revision:?}"));
+                let command = self.world.rollback_command(revision);
+                self.send(command);
+            }
+            82..96 => {
+                let (service, replicas) = (self.pick(&self.file()).name, self.rng.u32(0..=5));
+                self.world.trace(format_args!("> scale {service}={replicas}"));
+                let command = self.world.scale_command(service.as_str(), replicas);
+                self.send(command);
+            }
+            _ => {
+                self.world.trace(format_args!("> down"));
+                self.world.send(Request::Down);
+            }
+        }
+    }
+
+    fn fault(&mut self) {
+        let length = self.millis(&[1, 50, 700, 3000, 12_000]);
+        let service = self.pick(&self.file());
+        let slot = SlotName { service: service.name, number: SlotNumber(self.rng.u32(1..=4)) };
+        let fault = match self.rng.u32(0..100) {
+            0..30 => Fault::DaemonDiesAfterSteps { steps: self.rng.usize(1..=12), away: length },
+            30..38 => Fault::DaemonDies(length),
+            38..65 => Fault::Exit(slot, self.pick(&[1, 1, 0])),
+            65..75 => Fault::LinkBreaks(length),
+            75..85 => Fault::ReportsAreLate(length),
+            85..91 => Fault::AssignmentsAreLate(length),
+            91..96 => Fault::SupervisorIsAway(length),
+            _ => Fault::Reboot(length),
+        };
+        self.world.inject(fault);
+    }
+
+    /// Whatever came before, the rollout ends, a good file then succeeds, and `down` leaves nothing.
+    fn heal(mut self) -> Vec<RolloutState> {
+        self.world.trace(format_args!("the faults stop"));
+        self.world.manager.crash_at_step = None;
+        self.world.wait();
+        self.world.come_to_rest();
+        let outcomes = self.world.state().rollouts.values().map(|rollout| rollout.state).collect();
+
+        let patient = |service: &Service| {
+            let service =
+                service.with(|spec| (spec.ready_deadline, spec.deadline) = (Millis::seconds(300), None));
+            service.release("mended", Behaviour::GOOD)
+        };
+        let file: Vec<_> = self.file().iter().map(patient).collect();
+        let code = self.world.up_with(&file.iter().collect::<Vec<_>>(), |up| up.remove_orphans = true);
+        assert_eq!(code, 0, "healing: a good file did not succeed: {}", self.world.summary());
+        self.world.come_to_rest();
+
+        self.world.down();
+        assert!(self.world.agent.records.is_empty(), "leak: the agent has records after `down`");
+        outcomes
+    }
+}
+
+fn describe(Service { name, spec, behaviour }: &Service) -> String {
+    let policy = |policy: &UpdatePolicy| {
+        let UpdatePolicy { parallelism, delay, monitor, max_failure_ratio, failure_action, order } = policy;
+        let order = order.map_or("default order".to_owned(), |order| order.to_string());
+        format!(
+            "{order}, {parallelism} at once, delay {delay}, monitor {monitor}, {failure_action} over {max_failure_ratio}"
+        )
+    };
+    let launch = &spec.launch;
+    let kind = match launch.completion {
+        Completion::Required => "job",
+        _ if launch.data => "stateful server",
+        _ if launch.ports.is_empty() => "worker",
+        _ => "server",
+    };
+    let indent = format!("\n{:17}", "");
+    format!(
+        "{name}: {} x {kind} {}, after {:?}, canary {}, {} attempts of {}, keep {:?}\
+         {indent}update: {}{indent}rollback: {}{indent}{:?}{indent}{behaviour:?}",
+        spec.replicas,
+        crate::file::command(launch)[1],
+        spec.depends_on.keys().map(|other| other.as_str()).collect::<Vec<_>>(),
+        spec.canary,
+        spec.max_attempts,
+        spec.ready_deadline,
+        spec.keep_on_rollback,
+        policy(&spec.update),
+        policy(&spec.rollback),
+        launch.restart,
+    )
+}

@@ -1,0 +1,181 @@
+//! What a person can ask of a world, and see in it.
+
+use model::api::{Accepted, ApiError, Plan, RollbackRequest, ScaleRequest, UpRequest};
+use model::rollout::Rollout;
+use model::routes::Route;
+use model::spec::StackSpec;
+use model::{RevisionNumber, SlotName, SlotNumber, Timestamp};
+use planner::{Command, Heard, StackState};
+
+use crate::file::command;
+use crate::{Behaviour, Fault, Process, Request, Service, World, name};
+
+/// Commands. Those that return a number wait for the outcome, and return its exit code.
+impl World {
+    /// Makes the file's releases known to the machine.
+    pub fn request(&mut self, file: &[&Service]) -> UpRequest {
+        for service in file {
+            self.machine
+                .behaviours
+                .entry(command(&service.spec.launch).to_vec())
+                .or_insert(service.behaviour);
+        }
+        let services = file.iter().map(|service| (service.name.clone(), service.spec.clone())).collect();
+        UpRequest {
+            request: self.request_id(),
+            spec: StackSpec { services, stop_first_parallelism: 1 },
+            services: Vec::new(),
+            no_deps: false,
+            force_recreate: false,
+            remove_orphans: false,
+            inactive: Vec::new(),
+        }
+    }
+
+    fn request_id(&mut self) -> Option<String> {
+        self.requests_sent += 1;
+        Some(format!("request-{}", self.requests_sent))
+    }
+
+    pub fn rollback_command(&mut self, revision: Option<u64>) -> Command {
+        let revision = revision.map(RevisionNumber);
+        Command::Rollback(RollbackRequest { request: self.request_id(), revision })
+    }
+
+    pub fn scale_command(&mut self, service: &str, replicas: u32) -> Command {
+        Command::Scale(ScaleRequest {
+            request: self.request_id(),
+            replicas: [(name(service), replicas)].into(),
+        })
+    }
+
+    /// Does not wait for the answer.
+    pub fn send(&mut self, request: Request) {
+        self.manager.requests.push_back(request);
+    }
+
+    pub fn submit(&mut self, command: Command) -> Result<Accepted, ApiError> {
+        self.send(Request::Command(command));
+        self.run_until("the command is answered", |world| world.manager.requests.is_empty());
+        self.manager.answer.take().unwrap_or_else(|| panic!("the command got no answer"))
+    }
+
+    /// `up --no-wait`.
+    pub fn begin(&mut self, file: &[&Service]) -> Accepted {
+        let request = self.request(file);
+        self.submit(Command::Up(request)).unwrap_or_else(|error| panic!("refused: {error}"))
+    }
+
+    pub fn plan(&mut self, file: &[&Service]) -> Plan {
+        let command = Command::Up(self.request(file));
+        let proposal = planner::propose(self.state(), self.heard(), &command);
+        proposal.unwrap_or_else(|error| panic!("refused: {error}")).plan
+    }
+
+    pub fn run(&mut self, command: Command) -> u8 {
+        self.submit(command).map_or(2, |accepted| if accepted.rollout.is_some() { self.wait() } else { 0 })
+    }
+
+    pub fn up(&mut self, file: &[&Service]) -> u8 {
+        self.up_with(file, |_| {})
+    }
+
+    pub fn up_with(&mut self, file: &[&Service], options: impl FnOnce(&mut UpRequest)) -> u8 {
+        let mut request = self.request(file);
+        options(&mut request);
+        self.run(Command::Up(request))
+    }
+
+    pub fn rollback(&mut self, revision: Option<u64>) -> u8 {
+        let command = self.rollback_command(revision);
+        self.run(command)
+    }
+
+    pub fn scale(&mut self, service: &str, replicas: u32) -> u8 {
+        let command = self.scale_command(service, replicas);
+        self.run(command)
+    }
+
+    pub fn wait(&mut self) -> u8 {
+        self.run_until("the rollout ends or waits for a person", Self::is_still);
+        self.state().latest_rollout().and_then(Rollout::exit_code).unwrap_or(0)
+    }
+
+    pub fn down(&mut self) {
+        self.send(Request::Down);
+        self.run_until("the stack is removed", Self::is_still);
+    }
+
+    fn is_still(&self) -> bool {
+        self.manager.requests.is_empty()
+            && self.state().stack.removal.is_none()
+            && self.state().latest_rollout().is_none_or(|rollout| !rollout.state.is_moving())
+    }
+
+    /// Changes how a release behaves from its next start on, as when something that it needs breaks.
+    pub fn behave(&mut self, service: &str, release: &str, behaviour: Behaviour) {
+        self.machine.behaviours.insert(vec![service.to_owned(), release.to_owned()], behaviour);
+    }
+
+    pub fn exit(&mut self, service: &str, slot: u32, code: i32) {
+        self.inject(Fault::Exit(SlotName { service: name(service), number: SlotNumber(slot) }, code));
+    }
+}
+
+/// What can be seen.
+impl World {
+    pub fn now(&self) -> Timestamp {
+        self.now
+    }
+
+    /// As it is stored.
+    pub fn state(&self) -> &StackState {
+        &self.manager.stored
+    }
+
+    pub fn heard(&self) -> &Heard {
+        &self.manager.heard
+    }
+
+    pub fn steps_stored(&self) -> usize {
+        self.manager.steps_stored
+    }
+
+    pub fn routes(&self) -> &[Route] {
+        &self.machine.routes
+    }
+
+    /// The latest.
+    pub fn rollout(&self) -> &Rollout {
+        self.state().latest_rollout().unwrap_or_else(|| panic!("there has been no rollout"))
+    }
+
+    pub fn summary(&self) -> String {
+        planner::summary(self.rollout())
+    }
+
+    pub fn waits(&self, service: &str) -> Vec<String> {
+        self.manager.waits.get(&name(service)).into_iter().flatten().map(ToString::to_string).collect()
+    }
+
+    /// A service's live processes by slot, oldest first within each: "1:v1 1:v2 2:v1".
+    pub fn running(&self, service: &str) -> String {
+        let label = |process: &Process| format!("{}:{}", process.slot().number, process.release());
+        self.alive(service).map(label).collect::<Vec<_>>().join(" ")
+    }
+
+    /// In the order of [`Self::running`].
+    pub fn pids(&self, service: &str) -> Vec<u32> {
+        self.alive(service).map(|process| process.pid).collect()
+    }
+
+    fn alive(&self, service: &str) -> impl Iterator<Item = &Process> {
+        self.machine.alive(self.now).filter(move |process| process.slot().service.as_str() == service)
+    }
+
+    /// Every process that ever ran a release, oldest first.
+    pub fn runs(&self, service: &str, release: &str) -> Vec<Process> {
+        let is_it = |process: &&Process| command(&process.launch) == [service, release];
+        self.machine.processes.iter().filter(is_it).cloned().collect()
+    }
+}

@@ -1,0 +1,120 @@
+//! How a release behaves, and the processes that run it.
+
+use std::sync::Arc;
+
+use model::instance::Exit;
+use model::spec::Launch;
+use model::{Generation, InstanceId, Millis, SlotName, Timestamp};
+
+use crate::file::command;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Behaviour {
+    /// Until a server answers its probe, or a job has done its work.
+    pub startup: Millis,
+    /// From the stop signal to its exit. `None` ignores the signal.
+    pub shutdown: Option<Millis>,
+    /// How long the last request is in flight after it has left the routes.
+    pub request: Millis,
+    pub fate: Fate,
+    /// A bit for each slot number that meets the fate. The others are good.
+    pub slots: u32,
+    /// Only so many starts in a slot meet the fate.
+    pub times: usize,
+}
+
+/// Times count from the start of the process.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Fate {
+    Good,
+    CannotStart,
+    /// A job never completes.
+    NeverReady,
+    Exits {
+        code: i32,
+        after: Millis,
+    },
+    TurnsUnhealthy {
+        after: Millis,
+    },
+}
+
+impl Behaviour {
+    pub const GOOD: Self = Self {
+        startup: Millis(100),
+        shutdown: Some(Millis(20)),
+        request: Millis(30),
+        fate: Fate::Good,
+        slots: u32::MAX,
+        times: usize::MAX,
+    };
+    pub const CRASHES: Self = Self::dies_after(12);
+    pub const NEVER_READY: Self = Self { fate: Fate::NeverReady, ..Self::GOOD };
+    pub const CANNOT_START: Self = Self { fate: Fate::CannotStart, ..Self::GOOD };
+    pub const IGNORES_SIGNAL: Self = Self { shutdown: None, ..Self::GOOD };
+
+    pub const fn starts_in(ms: u64) -> Self {
+        Self { startup: Millis(ms), ..Self::GOOD }
+    }
+
+    pub const fn dies_after(ms: u64) -> Self {
+        Self { fate: Fate::Exits { code: 3, after: Millis(ms) }, ..Self::GOOD }
+    }
+
+    pub const fn unhealthy_after(ms: u64) -> Self {
+        Self { fate: Fate::TurnsUnhealthy { after: Millis(ms) }, ..Self::GOOD }
+    }
+
+    pub fn in_slots(self, slots: &[u32]) -> Self {
+        Self { slots: slots.iter().map(|slot| 1 << slot).sum(), ..self }
+    }
+
+    pub const fn times(self, times: usize) -> Self {
+        Self { times, ..self }
+    }
+}
+
+/// What really happens to a process, whatever the daemon has heard. A time may lie in the future.
+#[derive(Clone, Debug)]
+pub struct Process {
+    pub id: InstanceId,
+    pub pid: u32,
+    pub pin: Generation,
+    pub attempt: u32,
+    pub launch: Arc<Launch>,
+    pub behaviour: Behaviour,
+    pub started_at: Timestamp,
+    pub ready_at: Option<Timestamp>,
+    pub unhealthy_at: Option<Timestamp>,
+    pub is_routed: bool,
+    pub unrouted_at: Option<Timestamp>,
+    pub signalled_at: Option<Timestamp>,
+    pub exit: Option<(Exit, Timestamp)>,
+    /// Its release is bad here, or a fault has hit it.
+    pub is_unlucky: bool,
+}
+
+impl Process {
+    pub fn slot(&self) -> &SlotName {
+        &self.id.key.slot
+    }
+
+    pub fn release(&self) -> &str {
+        &command(&self.launch)[1]
+    }
+
+    /// The end of time for one that will run on.
+    pub fn ended_at(&self) -> Timestamp {
+        self.exit.map_or(Timestamp(u64::MAX), |(_, at)| at)
+    }
+
+    pub fn is_alive(&self, now: Timestamp) -> bool {
+        now < self.ended_at()
+    }
+
+    pub(crate) fn end_by(&mut self, exit: Exit, at: Timestamp) {
+        if at < self.ended_at() {
+            self.exit = Some((exit, at));
+        }
+    }
+}
