@@ -170,8 +170,10 @@ async fn obey(
 }
 
 fn upgrade_error(binary: &Path, error: &supervisor::Error) -> ApiError {
-    let message = format!("cannot upgrade to {}: {error}", binary.display());
-    if error.is_transient() { ApiError::internal(message) } else { ApiError::refused(message) }
+    match error.is_transient() {
+        true => ApiError::internal(format!("cannot upgrade to {}: {error}", binary.display())),
+        false => ApiError::refused(error),
+    }
 }
 
 struct StopSignals([tokio::signal::unix::Signal; 2]);

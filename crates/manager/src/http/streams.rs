@@ -125,7 +125,7 @@ pub(super) struct LogParams {
 }
 
 pub(super) async fn logs(
-    State(manager): State<Manager>,
+    State(mut manager): State<Manager>,
     Segments(stack): Segments<StackName>,
     Params(LogParams { services, instance, tail, follow }): Params<LogParams>,
 ) -> Result<Response, Failure> {
@@ -138,5 +138,22 @@ pub(super) async fn logs(
         let error = ApiError::new(ErrorKind::NotFound, format!("{stack} has no service {unknown}"));
         return Err(error.hint(format!("the services are: {}", known.join(", "))).into());
     }
-    Ok(lines(manager.node.logs(stack, LogQuery { services, instance, tail, follow })))
+    let mut read = manager.node.logs(stack.clone(), LogQuery { services, instance, tail, follow });
+    let (client, values) = mpsc::channel(256);
+    tokio::spawn(async move {
+        loop {
+            tokio::select! {
+                // An instance's last words go out before the stream ends with its stack.
+                biased;
+                line = read.recv() => client.send(line?).await.ok()?,
+                changed = next_change(&mut manager, &client), if follow => {
+                    let stack = stack.clone();
+                    changed.then_some(())?;
+                    manager.look(move |control| views::find(control, &stack).map(drop)).await.ok()?;
+                }
+                () = client.closed() => return Some(()),
+            }
+        }
+    });
+    Ok(lines(values))
 }
