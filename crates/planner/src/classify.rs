@@ -35,6 +35,8 @@ enum Verdict {
     Lost {
         at: Timestamp,
     },
+    /// The deadline passed before the node was told of the pin, as when the daemon was away.
+    NotDelivered,
 }
 
 pub(crate) fn classify(journal: &mut Journal, leg: &Leg, rules: Rules) {
@@ -65,6 +67,10 @@ fn classify_slot(journal: &mut Journal, leg: &Leg, rules: Rules, slot: Slot, pin
         Verdict::Is(state) => state,
         Verdict::Lost { at } => {
             (own.attempt, own.since) = (own.attempt + 1, at);
+            MoveState::Starting
+        }
+        Verdict::NotDelivered => {
+            own.since = journal.now.max(journal.heard.as_of);
             MoveState::Starting
         }
         Verdict::AttemptFailed { failure, .. } if own.failed_attempts + 1 >= leg.spec.max_attempts => {
@@ -204,9 +210,13 @@ fn judge_deadline(
     if !rules.deadlines || !journal.has_passed(own.since, deadline) {
         return Verdict::Is(MoveState::Starting);
     }
-    let is_held = slot.current.is_some_and(|pin| journal.heard.pin_state(slot, pin) == Some(PinState::Held));
+    let Some(pin_state) = slot.current.and_then(|pin| journal.heard.pin_state(slot, pin)) else {
+        return Verdict::NotDelivered;
+    };
     let cause = match leg.spec.launch.completion {
-        _ if is_held => format!("did not start within {deadline}, as its old instance had not stopped"),
+        _ if pin_state == PinState::Held => {
+            format!("did not start within {deadline}, as its old instance had not stopped")
+        }
         Completion::Required => format!("did not complete within {deadline}"),
         Completion::Never | Completion::Allowed => format!("was not ready within {deadline}"),
     };

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use model::ServiceName;
 use model::api::{Action, ServicePlan};
-use model::policy::Order;
+use model::policy::{FailureAction, Order};
 use model::rollout::{Rollout, ServiceRollout};
 use model::spec::{Completion, Driver, Launch, ServiceSpec};
 
@@ -60,7 +60,10 @@ fn service_plan(
         parallelism: leg.policy.parallelism,
         delay: leg.policy.delay,
         monitor: leg.policy.monitor,
-        failure_action: leg.policy.failure_action,
+        failure_action: match leg.policy.failure_action {
+            FailureAction::Rollback if leg.goes_back => FailureAction::Pause,
+            action => action,
+        },
         canary: leg.canary && survey.replace > 0,
         ready_by: ready_by(&leg.spec.launch),
     }

@@ -3,7 +3,7 @@
 use model::instance::StopReason;
 use model::policy::{FailureAction, Order};
 use model::rollout::{Direction, Failure, Phase, Rollout, ServiceRollout};
-use model::slot::MoveState;
+use model::slot::{MoveState, Slot};
 use model::spec::Completion;
 use model::wait::Wait;
 
@@ -132,10 +132,8 @@ impl Round {
             return false;
         }
         for (other, other_leg) in self.legs().filter(|(other, _)| service.after.contains(&other.name)) {
-            // `continue` asks to go on regardless, but nothing may start on a job that did not complete.
-            let is_needed = !other.changed || other_leg.spec.launch.completion == Completion::Required;
-            if let Some(breach) = other.breach.as_ref().filter(|_| is_needed && !self.rollout.goes_back()) {
-                let reason = format!("{breach}, and {} depends on it", service.name);
+            if let Some(why) = unusable(journal, other, other_leg).filter(|_| !self.rollout.goes_back()) {
+                let reason = format!("{why}, and {} depends on it", service.name);
                 let action = if self.legs().any(|(s, _)| s.changed) {
                     FailureAction::Rollback
                 } else {
@@ -212,14 +210,23 @@ impl Round {
     }
 }
 
-fn failures<'a>(
-    journal: &'a Journal,
-    leg: &'a Leg,
-) -> impl Iterator<Item = (&'a model::slot::Slot, &'a Failure)> {
+fn failures<'a>(journal: &'a Journal, leg: &'a Leg) -> impl Iterator<Item = (&'a Slot, &'a Failure)> {
     leg.wanted(journal.state).filter_map(|slot| match &leg.own_move(slot)?.state {
         MoveState::Failed(failure) => Some((slot, failure)),
         _ => None,
     })
+}
+
+/// Why a service that has been rolled cannot be depended on, if it cannot.
+fn unusable(journal: &Journal, service: &ServiceRollout, leg: &Leg) -> Option<String> {
+    if leg.spec.launch.completion != Completion::Required {
+        return service.breach.clone().filter(|_| !service.changed);
+    }
+    // `continue` and a ratio ask to go on regardless, but nothing may start on a job that did not complete.
+    let is_completed = |slot: &Slot| {
+        slot.current.is_some_and(|pin| leg.is_on_target(pin) && journal.heard.is_completed(slot, pin))
+    };
+    failures(journal, leg).find(|(slot, _)| !is_completed(slot)).map(|(_, failure)| failure.to_string())
 }
 
 /// Why the service's failure action fires, if it does.
@@ -248,7 +255,7 @@ fn setback(journal: &Journal, service: &ServiceRollout, leg: &Leg) -> Option<Str
             breach.clone()
         });
     }
-    let has_recovered = |slot: &model::slot::Slot| {
+    let has_recovered = |slot: &Slot| {
         slot.current.is_some_and(|pin| leg.is_on_target(pin) && leg.is_proven(journal.heard, slot, pin))
     };
     let (_, failure) = failures(journal, leg).find(|(slot, _)| !has_recovered(slot))?;

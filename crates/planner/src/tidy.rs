@@ -57,6 +57,9 @@ pub(crate) fn prune(journal: &mut Journal) {
         }
         drops.extend(old.into_iter().map(Change::DropRevision));
     }
+    drop_each(journal, drops);
+
+    // Only now, as the revision that just went may have been the last with the slot's service.
     let state = &*journal.state;
     let is_forgotten = |slot: &&Slot| {
         slot.current.is_none()
@@ -66,7 +69,12 @@ pub(crate) fn prune(journal: &mut Journal) {
                 .values()
                 .all(|revision| !revision.spec.services.contains_key(&slot.name.service))
     };
-    drops.extend(state.slots.values().filter(is_forgotten).map(|slot| Change::DropSlot(slot.name.clone())));
+    let drops =
+        state.slots.values().filter(is_forgotten).map(|slot| Change::DropSlot(slot.name.clone())).collect();
+    drop_each(journal, drops);
+}
+
+fn drop_each(journal: &mut Journal, drops: Vec<Change>) {
     for change in drops {
         journal.put(change);
         journal.end_step();

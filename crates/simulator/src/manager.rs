@@ -5,10 +5,9 @@ use std::sync::Arc;
 
 use model::api::{Accepted, ApiError};
 use model::node::{Report, ToAgent};
-use model::spec::StackSpec;
 use model::wait::Wait;
 use model::{ServiceName, Timestamp};
-use planner::{Change, Command, Heard, StackState, Step};
+use planner::{Change, Command, Heard, Proposal, StackState, Step};
 
 use crate::checks::{Checks, Scene};
 use crate::machine::Machine;
@@ -93,15 +92,13 @@ impl Manager {
         }
         let Some(as_of) = report.as_of else { return Ok(()) };
         self.heard.as_of = as_of;
-        self.pass(machine, now)?;
         if std::mem::take(&mut self.asked_for_requests) {
             while let Some(request) = self.requests.front().cloned() {
                 self.answer(request, machine, now)?;
                 self.requests.pop_front();
-                self.pass(machine, now)?;
             }
         }
-        Ok(())
+        self.pass(machine, now)
     }
 
     fn answer(&mut self, request: Request, machine: &Machine, now: Timestamp) -> Result<(), Crashed> {
@@ -109,7 +106,7 @@ impl Manager {
             let steps = planner::remove(&mut self.state, &self.heard, false, now);
             return self.store(&steps, machine, now);
         };
-        let mut proposal = match planner::propose(&self.state, &self.heard, &command) {
+        let proposal = match self.propose(command) {
             Ok(proposal) => proposal,
             Err(error) => {
                 self.trace(now, format_args!("refused: {error}"));
@@ -117,9 +114,6 @@ impl Manager {
                 return Ok(());
             }
         };
-        if proposal.starts_rollout() {
-            self.choose_ports(Arc::make_mut(&mut proposal.spec));
-        }
         let plan = proposal.plan.clone();
         let (rollout, steps) = planner::accept(&mut self.state, &self.heard, proposal, now);
         self.store(&steps, machine, now)?;
@@ -127,15 +121,18 @@ impl Manager {
         Ok(())
     }
 
-    fn choose_ports(&mut self, spec: &mut StackSpec) {
-        for service in spec.services.values_mut() {
-            for port in Arc::make_mut(&mut service.launch).ports.iter_mut() {
-                if port.host_port().is_none() {
-                    self.ports_chosen += 1;
-                    port.chosen = Some(30_000 + self.ports_chosen);
-                }
+    /// Chooses each port that neither the file nor an earlier revision has, and proposes with those.
+    fn propose(&mut self, mut command: Command) -> Result<Proposal, ApiError> {
+        let proposal = planner::propose(&self.state, &self.heard, &command)?;
+        let Command::Up(request) = &mut command else { return Ok(proposal) };
+        for (name, service) in &mut request.spec.services {
+            let merged = proposal.spec.services.get(name).into_iter().flat_map(|spec| &spec.launch.ports);
+            for (index, _) in merged.enumerate().filter(|(_, port)| port.host_port().is_none()) {
+                self.ports_chosen += 1;
+                Arc::make_mut(&mut service.launch).ports[index].chosen = Some(30_000 + self.ports_chosen);
             }
         }
+        planner::propose(&self.state, &self.heard, &command)
     }
 
     fn pass(&mut self, machine: &Machine, now: Timestamp) -> Result<(), Crashed> {

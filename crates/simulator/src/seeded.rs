@@ -37,7 +37,7 @@ pub fn run(seed: u64, tracing: bool) -> Vec<RolloutState> {
             run.pause();
             run.fault();
         }
-        if run.chance(50) {
+        if run.chance(55) {
             run.world.wait();
         } else {
             run.pause();
@@ -95,7 +95,7 @@ impl Run {
         let grace = self.millis(&[500, 3000]);
         let service = service.launch(|launch| (launch.restart, launch.stop_grace) = (restart, grace));
         let service = self.settings(&service);
-        self.release(&service, 8)
+        self.release(&service, 5)
     }
 
     fn settings(&mut self, service: &Service) -> Service {
@@ -118,7 +118,7 @@ impl Run {
             delay: self.millis(&[0, 0, 400]),
             monitor: self.millis(&[0, 500, 2000]),
             max_failure_ratio: self.pick(&[0.0, 0.0, 0.0, 0.3, 0.5, 1.0]),
-            failure_action: self.pick(&[Rollback, Rollback, Rollback, Pause, Continue]),
+            failure_action: self.pick(&[Rollback, Rollback, Rollback, Rollback, Pause, Pause, Continue]),
             order: self.pick(&[None, None, Some(Order::StartFirst), Some(Order::StopFirst)]),
         }
     }
@@ -149,7 +149,7 @@ impl Run {
         let mut file = self.file();
         for service in &mut file {
             if self.chance(65) {
-                *service = self.release(service, 35);
+                *service = self.release(service, 50);
             }
             if self.chance(25) {
                 *service = self.settings(service);
