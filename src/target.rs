@@ -38,9 +38,12 @@ impl Target {
         Self { client: Client::new(data_dir.api_socket()), data_dir: Some(data_dir), flags }
     }
 
-    /// Whether no daemon has ever run in the data folder.
+    /// Whether no daemon has ever run in the data folder. Workloads may outlive a store that was moved away.
     pub fn is_unused(&self) -> bool {
-        self.data_dir.as_ref().is_some_and(|folder| matches!(folder.manager_store().try_exists(), Ok(false)))
+        self.data_dir.as_ref().is_some_and(|folder| {
+            let traces = [folder.manager_store(), folder.agent_store(), folder.supervisor_socket()];
+            traces.iter().all(|path| matches!(path.try_exists(), Ok(false)))
+        })
     }
 
     /// A command for the user to paste, which works from any folder.
