@@ -17,6 +17,8 @@ use crate::{Entry, Op, Store, StoreError, Txn, Version};
 /// The format that this release reads and writes, kept in `PRAGMA user_version`.
 pub const FORMAT: u32 = 1;
 const APPLICATION_ID: i32 = i32::from_be_bytes(*b"Roll");
+/// SQLite takes 512 bytes, with symbolic links resolved, and that includes the suffixes of its other files.
+const PATH_BYTES: usize = 500;
 
 /// Holds its file exclusively until it is dropped.
 pub struct SqliteStore {
@@ -42,6 +44,7 @@ impl From<rusqlite::Error> for Fault {
 impl SqliteStore {
     /// Checks the whole file, or creates it. One that is refused is not changed.
     pub fn open(path: &Path) -> Result<Self, StoreError> {
+        check_length(path)?;
         match fs::metadata(path) {
             // SQLite would take this for a new database, and delete its log.
             Ok(file) if file.len() < 512 => {
@@ -117,6 +120,17 @@ impl Drop for SqliteStore {
     fn drop(&mut self) {
         // Closing folds the log into the file, which a backup may then replace.
         self.mark.remove();
+    }
+}
+
+fn check_length(path: &Path) -> Result<(), StoreError> {
+    let resolved = path.parent().and_then(|folder| Some(folder.canonicalize().ok()?.join(path.file_name()?)));
+    match resolved.as_deref().unwrap_or(path).as_os_str().len() {
+        ..=PATH_BYTES => Ok(()),
+        bytes => Err(StoreError::Io {
+            path: path.into(),
+            cause: format!("its path has {bytes} bytes and the limit is {PATH_BYTES}; use a shorter one"),
+        }),
     }
 }
 
