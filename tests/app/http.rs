@@ -1,0 +1,110 @@
+//! HTTP/1.1 with keep-alive.
+//!
+//! | Path | Answer |
+//! |---|---|
+//! | `/` | The version. |
+//! | `/orders/ID` | The version, once the ID is recorded. |
+//! | `/health`, `/sicken`, `/recover` | 200 or 503; the other two switch between those. |
+//! | `/slow/GATE` | The version, once the gate is open. |
+//! | `/stream/GATE` | One chunk at once, and another once the gate is open. |
+//! | `/echo`, `/headers` | The request's body; its header lines. |
+//! | `/socket` | A WebSocket that echoes. |
+//! | `/environment`, `/arguments` | Its own, one a line. |
+//! | `/exit/CODE` | Answers, then exits. |
+
+use std::env;
+use std::io::{self, BufRead, BufReader, Read, Write};
+use std::net::TcpStream;
+use std::sync::atomic::Ordering::Relaxed;
+
+use crate::control::App;
+use crate::websocket;
+
+struct Request {
+    path: String,
+    headers: Vec<String>,
+    body: Vec<u8>,
+}
+
+impl Request {
+    fn header(&self, wanted: &str) -> Option<&str> {
+        let mut headers = self.headers.iter().filter_map(|line| line.split_once(':'));
+        headers.find(|(name, _)| name.eq_ignore_ascii_case(wanted)).map(|(_, value)| value.trim())
+    }
+}
+
+pub fn serve(app: &App, stream: TcpStream) -> io::Result<()> {
+    let mut reader = BufReader::new(&stream);
+    loop {
+        let request = read(&mut reader)?;
+        if let ("/socket", Some(key)) = (request.path.as_str(), request.header("sec-websocket-key")) {
+            return websocket::serve(key, &mut reader, &stream);
+        }
+        answer(app, &request, &stream)?;
+        if request.header("connection").is_some_and(|value| value.eq_ignore_ascii_case("close")) {
+            return Ok(());
+        }
+    }
+}
+
+fn answer(app: &App, request: &Request, mut stream: &TcpStream) -> io::Result<()> {
+    let path = request.path.trim_start_matches('/');
+    let (route, word) = path.split_once('/').unwrap_or((path, ""));
+    let lines = |lines: Vec<String>| send(stream, 200, lines.join("\n").as_bytes());
+    match route {
+        "" => {}
+        "orders" => app.record(&format!("post {word}"))?,
+        "health" if app.sick.load(Relaxed) => return send(stream, 503, b"feeling sick"),
+        "health" => {}
+        "sicken" | "recover" => app.sick.store(route == "sicken", Relaxed),
+        "slow" => {
+            app.record(&format!("holding {word}"))?;
+            app.wait_for(word);
+        }
+        "stream" => {
+            stream.write_all(b"HTTP/1.1 200 OK\r\ntransfer-encoding: chunked\r\n\r\n5\r\nfirst\r\n")?;
+            app.wait_for(word);
+            return stream.write_all(b"4\r\nlast\r\n0\r\n\r\n");
+        }
+        "echo" => return send(stream, 200, &request.body),
+        "headers" => return lines(request.headers.clone()),
+        "environment" => return lines(env::vars().map(|(name, value)| format!("{name}={value}")).collect()),
+        "arguments" => return lines(env::args().skip(2).collect()),
+        "exit" => {
+            send(stream, 200, b"")?;
+            app.exit(word.parse().map_err(io::Error::other)?);
+        }
+        _ => return send(stream, 404, b""),
+    }
+    send(stream, 200, app.version().as_bytes())
+}
+
+fn send(mut stream: &TcpStream, status: u16, body: &[u8]) -> io::Result<()> {
+    let head = format!("HTTP/1.1 {status} \r\ncontent-length: {}\r\n\r\n", body.len());
+    stream.write_all(&[head.as_bytes(), body].concat())
+}
+
+fn read(reader: &mut impl BufRead) -> io::Result<Request> {
+    let path = line(reader)?.split(' ').nth(1).unwrap_or_default().to_owned();
+    let mut request = Request { path, headers: Vec::new(), body: Vec::new() };
+    while let Some(header) = Some(line(reader)?).filter(|line| !line.is_empty()) {
+        request.headers.push(header);
+    }
+    if request.header("transfer-encoding").is_some() {
+        loop {
+            let size = u64::from_str_radix(&line(reader)?, 16).map_err(io::Error::other)?;
+            reader.take(size).read_to_end(&mut request.body)?;
+            line(reader)?;
+            if size == 0 {
+                return Ok(request);
+            }
+        }
+    }
+    let length = request.header("content-length").unwrap_or("0").parse().map_err(io::Error::other)?;
+    reader.take(length).read_to_end(&mut request.body)?;
+    Ok(request)
+}
+
+fn line(reader: &mut impl BufRead) -> io::Result<String> {
+    reader.lines().next().unwrap_or_else(|| Err(io::ErrorKind::UnexpectedEof.into()))
+}

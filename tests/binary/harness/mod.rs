@@ -1,0 +1,51 @@
+//! What the tests share: a sandbox to run the binary in, the test app, and clients.
+
+mod app;
+mod command;
+mod http;
+mod load;
+mod port;
+pub mod process;
+mod sandbox;
+mod service;
+mod stack;
+
+use std::time::{Duration, Instant};
+
+pub use app::Start;
+pub use command::{Outcome, Running};
+pub use http::{Connection, get};
+pub use load::Load;
+pub use port::{Port, is_free};
+pub use sandbox::{Sandbox, Setup};
+pub use service::Service;
+
+/// How long anything may take. Only a test that fails waits it out.
+pub const PATIENCE: Duration = Duration::from_secs(90);
+/// For the file: a period that no test outlasts.
+pub const FOR_EVER: &str = "1h";
+
+/// Waits until `look` finds something.
+#[track_caller]
+pub fn wait_for<T>(what: &str, look: impl FnMut() -> Option<T>) -> T {
+    let Some(found) = try_waiting(look) else { panic!("gave up waiting for: {what}") };
+    found
+}
+
+#[track_caller]
+pub fn wait_until(what: &str, mut holds: impl FnMut() -> bool) {
+    wait_for(what, || holds().then_some(()));
+}
+
+fn try_waiting<T>(mut look: impl FnMut() -> Option<T>) -> Option<T> {
+    let began = Instant::now();
+    while began.elapsed() < PATIENCE {
+        if let Some(found) = look() {
+            return Some(found);
+        }
+        std::thread::sleep(
+            (began.elapsed() / 20).clamp(Duration::from_millis(2), Duration::from_millis(200)),
+        );
+    }
+    None
+}
