@@ -5,6 +5,7 @@ use std::time::{Duration, Instant};
 
 use ipc::DataDir;
 use model::instance::{Exit, InstanceState};
+use model::node::SlotReport;
 use model::routes::{Route, Routes};
 use model::{InstanceId, SlotKey, Timestamp};
 use supervisor::{Notice, Process, Started};
@@ -58,6 +59,15 @@ impl Strays {
 
     pub fn slots(&self) -> impl ExactSizeIterator<Item = &SlotKey> {
         self.live.keys()
+    }
+
+    /// For a slot without a record. A manager that has lost its store too could not stop it otherwise.
+    pub fn report(&self, key: &SlotKey) -> Option<SlotReport> {
+        let mut record = self.numbers.contains_key(key).then(|| SlotRecord::new(key.clone()))?;
+        for (&number, started) in self.live.get(key).into_iter().flatten() {
+            record.adopt(number, started.pid, started.at);
+        }
+        Some(record.report())
     }
 
     /// The slot has been assigned, so its strays can go. Returns whether it had any.
@@ -175,6 +185,7 @@ impl Node {
             self.observe(&id, Observation::Started { pid: started.pid, at: started.at });
         } else if exit.is_none() {
             self.strays.live.entry(id.key.clone()).or_default().insert(id.number, started);
+            self.outbox.unreported.entry(id.key.clone()).or_default();
         }
         if let Some((exit, at)) = exit {
             self.exited(id, exit, at);
@@ -188,6 +199,9 @@ impl Node {
         } else if self.is_live(&id) {
             self.observe(&id, Observation::Exited { exit, at });
         } else if !slot.is_some_and(|slot| slot.stored.is_live(id.number)) {
+            if self.strays.are_in(&id.key) {
+                self.outbox.unreported.entry(id.key.clone()).or_default();
+            }
             self.strays.remove(&id);
             self.routes_changed |= self.strays.stop_routing(|routed| *routed == id);
             self.unresolved.extend(slot.map(|_| id.key.clone()));

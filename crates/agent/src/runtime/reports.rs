@@ -104,7 +104,7 @@ impl Node {
             more => format!(" and {more} more slots"),
         };
         Some(format!(
-            "the agent's store has no record of processes in {}{more}; they keep running until `up` replaces them",
+            "the agent's store has no record of processes in {}{more}; they keep running until `up` replaces them or `down` stops them",
             named.join(", ")
         ))
     }
@@ -143,9 +143,11 @@ impl Node {
         }
         (outbox.is_asked, outbox.vouched, outbox.told_problem) = (false, vouched, problem.clone());
         let due = outbox.unreported.extract_if(.., |_, edition| *edition <= confirmed);
+        let of_slot =
+            |key| self.slots.get(&key).map(|slot| slot.stored.report()).or_else(|| self.strays.report(&key));
         let report = Report {
             as_of: vouched.then_some(self.now),
-            slots: due.filter_map(|(key, _)| Some(self.slots.get(&key)?.stored.report())).collect(),
+            slots: due.filter_map(|(key, _)| of_slot(key)).collect(),
             forgotten: std::mem::take(&mut outbox.forgotten),
             deleted_data: std::mem::take(&mut outbox.deleted_data).into_iter().collect(),
             problem,
