@@ -24,7 +24,7 @@ mod h2c;
 mod http;
 mod websocket;
 
-use std::io::{self, BufWriter, Write};
+use std::io::{self, BufWriter, Read, Write};
 use std::net::{TcpListener, TcpStream};
 use std::process::{self, Command, Stdio};
 use std::time::Duration;
@@ -45,11 +45,16 @@ fn main() -> io::Result<()> {
     let folder = arguments.next().ok_or_else(|| io::Error::other("give the control folder"))?;
     let app: &App = Box::leak(Box::new(App::load(folder.into())));
     match arguments.next().as_ref().and_then(|role| role.to_str()) {
-        Some("--child") => again(app, "--grandchild").spawn().map(drop),
+        Some("--child") => {
+            let (mut settled, tell) = io::pipe()?;
+            again(app, "--grandchild").stdout(tell).spawn()?;
+            settled.read_exact(&mut [0])
+        }
         Some("--grandchild") => {
             setsid();
             ignore_term();
             app.record(&format!("grandchild {}", process::id()))?;
+            println!();
             idle()
         }
         _ => run(app),

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::{env, thread};
 
-use crate::harness::{Load, Sandbox, Service, process};
+use crate::harness::{Load, Sandbox, Service, process, wait_until};
 
 const INSIDE: &str = "ROLLWRIGHT_TEST_HAS_OWN_MOUNTS";
 const DISK_BYTES: u64 = 16 << 20;
@@ -125,7 +125,7 @@ fn an_instance_whose_log_cannot_be_written_is_neither_blocked_nor_killed() {
             .exits(0);
         let (before, load, ballast) = (sandbox.alive(), Load::start(sandbox), fill(sandbox));
         sandbox.open_gate("talk");
-        crate::harness::wait_until("both have printed everything", || sandbox.recorded("said").len() == 2);
+        wait_until("both have printed everything", || sandbox.recorded("said").len() == 2);
         load.finish();
         assert_eq!(sandbox.alive(), before);
         fs::remove_file(ballast).unwrap();

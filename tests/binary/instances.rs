@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use model::api::ServiceStatus;
 use serde_json::json;
 
-use crate::harness::{Load, Running, Sandbox, Service};
+use crate::harness::{FOR_EVER, Load, Running, Sandbox, Service};
 
 #[track_caller]
 fn has_given_up(sandbox: &Sandbox) -> ServiceStatus {
@@ -137,8 +137,7 @@ fn an_instance_gets_traffic_only_while_its_ready_check_passes() {
 #[test]
 fn a_healthcheck_decides_readiness_and_an_unhealthy_instance_is_restarted() {
     let test = r#"test -e "${CONTROL}/well-$$PORT" || { echo not well yet; exit 1; }"#;
-    let check =
-        json!({"test": test, "interval": "100ms", "retries": 2, "start_period": crate::harness::FOR_EVER});
+    let check = json!({"test": test, "interval": "100ms", "retries": 2, "start_period": FOR_EVER});
     let sandbox = Sandbox::new();
     sandbox.define([Service::web("v1").set("healthcheck", check)]);
     let up = sandbox.start("up");

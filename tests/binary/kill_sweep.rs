@@ -48,6 +48,7 @@ impl Sweep {
         let (sandbox, load) = (&sweep.sandbox, Load::start(&sweep.sandbox));
         let (countdown, first) = (sandbox.data.run().join("kill-at-commit"), sandbox.daemon());
         let mut daemon = first.pid;
+        sandbox.started("bystander.1=v0");
         for commit in 1..=MOST_COMMITS {
             ipc::replace_file(&countdown, commit.to_string().as_bytes()).unwrap();
             assert_eq!(sweep.roll_out(commit), *expected, "with a kill after commit {commit}");

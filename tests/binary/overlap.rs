@@ -4,7 +4,7 @@ use model::api::StackStatus;
 use model::event::{Event, EventKind};
 use model::rollout::{RolloutKind, RolloutState};
 
-use crate::harness::{FOR_EVER, Load, Running, Sandbox, Service};
+use crate::harness::{FOR_EVER, Load, Running, Sandbox, Service, wait_until};
 
 fn web(version: &str) -> Service {
     Service::web(version).replicas(3)
@@ -27,9 +27,7 @@ fn several_first_ups_at_once_make_one_daemon_and_one_deploy() {
     ups.into_iter().for_each(|up| _ = up.finish().exits(0));
     let history = sandbox.history();
     assert_eq!((history.revisions.len(), history.rollouts.len(), sandbox.starts().len()), (1, 1, 3));
-    crate::harness::wait_until("one daemon, two helpers and three instances", || {
-        sandbox.processes().len() == 6
-    });
+    wait_until("one daemon, two helpers and three instances", || sandbox.processes().len() == 6);
 }
 
 #[test]

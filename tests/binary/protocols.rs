@@ -8,7 +8,7 @@ use model::instance::InstanceState;
 use serde_json::json;
 use tokio::runtime::Runtime;
 
-use crate::harness::{Connection, FOR_EVER, PATIENCE, Sandbox, Service};
+use crate::harness::{Connection, FOR_EVER, PATIENCE, Sandbox, Service, wait_until};
 
 /// With `None`, the proxy has to tell the protocol by itself.
 fn speaking(protocol: &str, declared: Option<&str>, version: &str) -> [Service; 1] {
@@ -68,7 +68,7 @@ fn one_h2c_connection_is_served_through_an_update() {
         assert_eq!(get(), "v1");
         sandbox.define(speaking("h2c", declared, "v2"));
         let mut up = sandbox.start("up");
-        crate::harness::wait_until("the update has ended", || get() == "v2" && !up.is_running());
+        wait_until("the update has ended", || get() == "v2" && !up.is_running());
         up.finish().exits(0);
         sandbox.settles_on(&["web.1=v2"]);
         assert_eq!(get(), "v2");

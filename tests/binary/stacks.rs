@@ -4,7 +4,7 @@ use model::api::{Action, Plan};
 use model::wait::Wait;
 use serde_json::json;
 
-use crate::harness::{Load, Sandbox, Service};
+use crate::harness::{FOR_EVER, Load, Sandbox, Service};
 
 fn job(name: &str, version: &str, code: i32) -> Service {
     Service::worker(name, version).ours("job", true).app("EXIT", code)
@@ -46,7 +46,7 @@ fn up_waits_for_a_job_that_nothing_depends_on() {
 
 #[test]
 fn a_one_shot_that_exits_3_fails_the_deploy_and_is_named() {
-    let implied = Service::worker("init", "v1").app("EXIT", 3).update("monitor", crate::harness::FOR_EVER);
+    let implied = Service::worker("init", "v1").app("EXIT", 3).update("monitor", FOR_EVER);
     for init in [job("init", "v1", 3), implied] {
         Sandbox::new().up([init.set("restart", "no")]).exits(4).concludes("init.1 exited with code 3");
     }

@@ -5,7 +5,9 @@ use std::time::{Duration, Instant};
 
 use serde_json::{Value, json};
 
-use crate::harness::{Load, Sandbox, Service, Setup, is_free, process, wait_for, wait_until};
+use crate::harness::{
+    FOR_EVER, Load, Running, Sandbox, Service, Setup, is_free, process, wait_for, wait_until,
+};
 
 fn stubborn(version: &str) -> Service {
     Service::web(version).app("GRANDCHILD", 1).app("IGNORE_TERM", 1).set("stop_grace_period", "300ms")
@@ -64,7 +66,7 @@ fn an_app_that_ignores_the_signal_gets_its_whole_grace_period() {
 
 #[test]
 fn stop_signal_is_the_one_that_is_sent() {
-    let web = Service::web("v1").app("IGNORE_TERM", 1).set("stop_grace_period", crate::harness::FOR_EVER);
+    let web = Service::web("v1").app("IGNORE_TERM", 1).set("stop_grace_period", FOR_EVER);
     let sandbox = Sandbox::running([web.set("stop_signal", "SIGINT")]);
     sandbox.run("down").exits(0);
     assert_eq!(sandbox.alive(), []);
@@ -97,13 +99,12 @@ fn all_of_it_works_for_a_user_who_is_not_root() {
     }
     sandbox.up([Service::web("v3").app("EXIT", 7)]).exits(3).says("v3 is leaving");
     let before = sandbox.settles_on(&["web.1=v2"]);
-    for victim in [
-        |daemon: model::api::DaemonStatus| daemon.pid,
-        |daemon: model::api::DaemonStatus| daemon.helper_pids[0],
-    ] {
-        let pid = victim(sandbox.daemon());
+    let daemon = sandbox.daemon();
+    for pid in [daemon.pid, daemon.helper_pids[0]] {
         process::kill(pid);
-        sandbox.daemon_that("it is back", |now| now.helper_pids.len() >= 2 && victim(now.clone()) != pid);
+        sandbox.daemon_that("it is back", |now| {
+            now.helper_pids.len() >= 2 && now.pid != pid && now.helper_pids[0] != pid
+        });
     }
     sandbox.run("daemon upgrade").exits(0);
     assert_eq!(sandbox.alive(), before);
@@ -116,7 +117,7 @@ fn all_of_it_works_for_a_user_who_is_not_root() {
 #[test]
 fn the_demo_counts_its_requests_and_cleans_up() {
     let sandbox = Sandbox::with(Setup { unprivileged: true, ..Setup::default() });
-    let demo = crate::harness::Running::start(sandbox.command(&["demo", "--format=json"]).env("PATH", ""));
+    let demo = Running::start(sandbox.command(&["demo", "--format=json"]).env("PATH", ""));
     let outcome = demo.finish();
     let counts: Value = outcome.exits(0).says("rolled back").json();
     let answered =

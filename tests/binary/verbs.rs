@@ -6,7 +6,7 @@ use model::policy::{FailureAction, Order};
 use model::rollout::RolloutState;
 use serde_json::{Value, json};
 
-use crate::harness::{Running, Sandbox, Service};
+use crate::harness::{Port, Running, Sandbox, Service, is_free};
 
 /// The words of the line of a table that begins with `first`.
 #[track_caller]
@@ -62,7 +62,7 @@ fn plan_says_what_would_change_and_why_and_changes_nothing() {
     let everything = || (sandbox.status(), sandbox.history(), sandbox.starts(), blobs());
     let before = everything();
 
-    let port = crate::harness::Port::reserve();
+    let port = Port::reserve();
     let ports = ["127.0.0.1:${WEB_PORT}:8080".into(), format!("127.0.0.1:{}:81", port.number)];
     sandbox.define([
         Service::web("v2").replicas(2).set("environment.TOKEN", "hunter2").set("ports", ports),
@@ -75,7 +75,7 @@ fn plan_says_what_would_change_and_why_and_changes_nothing() {
     let web = plan.services.iter().find(|service| service.name.as_str() == "web").unwrap();
     assert_eq!((web.action, web.slots_to_replace, web.canary), (Action::Replace, 2, true));
     assert_eq!(everything(), before);
-    assert!(crate::harness::is_free(port.number));
+    assert!(is_free(port.number));
 }
 
 #[test]

@@ -104,9 +104,12 @@ impl Sandbox {
 
     /// The instances that are alive, by the kernel's account, in the order of their labels.
     pub fn alive(&self) -> Vec<Start> {
-        let pids = self.processes();
-        let mut starts = self.starts();
-        starts.retain(|start| pids.contains(&start.pid));
+        let apps =
+            self.processes().into_iter().filter(|&pid| process::binary(pid).as_ref() == Some(&self.app));
+        // A pid may come round again, so only its latest start counts.
+        let all = self.starts();
+        let mut starts: Vec<_> =
+            apps.filter_map(|pid| all.iter().rfind(|start| start.pid == pid).cloned()).collect();
         starts.sort_by_key(Start::label);
         starts
     }

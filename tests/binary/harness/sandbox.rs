@@ -38,7 +38,7 @@ pub struct Sandbox {
     pub project: PathBuf,
     pub data: DataDir,
     pub binary: PathBuf,
-    app: PathBuf,
+    pub(super) app: PathBuf,
     user: Option<u32>,
     port: Port,
     _folder: TempDir,
