@@ -164,3 +164,21 @@ fn after_every_process_is_lost_the_daemon_brings_back_servers_and_not_finished_j
     sandbox.instance("web is back", |instance| instance.ready && instance.id.number == 2);
     assert_eq!((sandbox.get("/"), sandbox.starts_after(2)), ("v1".into(), vec!["web.1=v1".into()]));
 }
+
+#[test]
+fn a_monitor_period_that_nobody_watched_does_not_count() {
+    let web = |version| Service::web(version).ours("ready", serde_json::json!({"http": "/health"}));
+    let sandbox = Sandbox::running([web("v1")]);
+    let before = sandbox.alive();
+    sandbox.define([web("v2").update("monitor", "5s")]);
+    sandbox.run("up --no-wait").exits(0);
+    sandbox.instance("v2 is ready", |instance| instance.revision.0 == 2 && instance.ready);
+    let monitor_end = std::time::Instant::now() + std::time::Duration::from_secs(5);
+    sandbox.run("daemon stop").exits(0).says("stands still");
+    sandbox.started("web.1=v2").get("/sicken");
+    crate::harness::wait_until("the period is over", || std::time::Instant::now() > monitor_end);
+
+    sandbox.run("daemon start").exits(0);
+    sandbox.run("wait").exits(3).concludes("turned unhealthy");
+    assert_eq!(sandbox.alive(), before);
+}

@@ -110,3 +110,65 @@ fn without_the_agent_s_store_no_instance_is_leaked() {
     sandbox.settles_on(&["web.1=v2", "web.2=v2"]);
     assert_eq!(sandbox.get("/"), "v2");
 }
+
+#[test]
+fn losing_only_the_agent_s_store_stops_no_workload() {
+    survives_losing(&[DataDir::agent_store], |sandbox| {
+        sandbox.run("daemon start").exits(0);
+        // A plan is answered only after the agent has taken in every assignment.
+        sandbox.run("plan").exits(0);
+        sandbox.run("status").exits(0).says("no record");
+    });
+}
+
+#[test]
+fn restoring_an_older_copy_of_both_stores_replaces_nothing_until_a_person_says_up() {
+    let sandbox = Sandbox::running([Service::web("v1").replicas(2)]);
+    let stores = [sandbox.data.manager_store(), sandbox.data.agent_store()];
+    let at_stop = || {
+        sandbox.run("daemon stop").exits(0);
+        stores.each_ref().map(|store| at_rest(store))
+    };
+    let copies = at_stop();
+    sandbox.up([Service::web("v2").replicas(2)]).exits(0);
+    let (before, load) = (sandbox.alive(), Load::start(&sandbox));
+    at_stop();
+    for (store, copy) in stores.iter().zip(copies) {
+        fs::write(store, copy).unwrap();
+        let _ = fs::remove_file(format!("{}-mark", store.display()));
+    }
+    sandbox.run("daemon start").exits(0);
+    sandbox.run("plan").exits(0);
+    sandbox.run("status").exits(0).says("no record");
+    load.flows();
+    assert_eq!(sandbox.alive(), before);
+
+    sandbox.up([Service::web("v3").replicas(2)]).exits(0);
+    sandbox.settles_on(&["web.1=v3", "web.2=v3"]);
+    load.finish();
+}
+
+#[test]
+fn a_lost_spec_costs_its_revision_and_stops_the_daemon_only_if_it_is_in_use() {
+    let sandbox = Sandbox::running([Service::web("v1")]);
+    let specs = || {
+        let blobs = fs::read_dir(sandbox.data.blobs()).unwrap().map(|entry| entry.unwrap().path());
+        blobs.filter(|path| fs::read(path).is_ok_and(|bytes| bytes.starts_with(b"{"))).collect::<Vec<_>>()
+    };
+    let first = specs().remove(0);
+    for version in ["v2", "v3"] {
+        sandbox.up([Service::web(version)]).exits(0);
+    }
+    sandbox.run("daemon stop").exits(0);
+    fs::remove_file(first).unwrap();
+    sandbox.run("rollback 1").exits(2).says("no revision 1");
+    sandbox.run("rollback").exits(0);
+
+    sandbox.run("daemon stop").exits(0);
+    let rest: Vec<_> = specs().into_iter().map(|path| (fs::read(&path).unwrap(), path)).collect();
+    rest.iter().for_each(|(_, path)| fs::remove_file(path).unwrap());
+    sandbox.run("daemon start").exits(1).says("is in use").says("backup");
+    assert_eq!(sandbox.get("/"), "v2");
+    rest.iter().for_each(|(bytes, path)| fs::write(path, bytes).unwrap());
+    sandbox.run("up").exits(0);
+}

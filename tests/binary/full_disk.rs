@@ -14,12 +14,14 @@ const DISK_BYTES: u64 = 16 << 20;
 /// Runs the calling test again in a mount namespace of its own, so that no mount can outlive it.
 fn on_a_small_disk(test: fn(&Sandbox)) {
     if env::var_os(INSIDE).is_some() {
-        let mut disk = Mount(PathBuf::new());
         let sandbox = Sandbox::new();
-        disk.mount(sandbox.data.root());
+        mount_tmpfs(sandbox.data.root());
         return test(&sandbox);
     }
+    // The sandbox cannot remove its folder while something is mounted in it.
+    let scratch = tempfile::tempdir().unwrap();
     let mut unshare = Command::new("unshare");
+    unshare.env("TMPDIR", scratch.path());
     unshare.arg(if rustix::process::geteuid().is_root() { "-m" } else { "-rm" }).env(INSIDE, "1");
     unshare.arg(env::current_exe().unwrap()).args([
         "--ignored",
@@ -31,23 +33,10 @@ fn on_a_small_disk(test: fn(&Sandbox)) {
     assert!(output.status.success() && text.contains(" 1 passed;"), "{text}");
 }
 
-/// It outlives the sandbox, whose folder cannot be removed while something is mounted in it.
-struct Mount(PathBuf);
-
-impl Mount {
-    fn mount(&mut self, at: &Path) {
-        self.0 = at.into();
-        fs::create_dir(at).unwrap();
-        let words = ["-t", "tmpfs", "-o", &format!("size={DISK_BYTES},mode=700"), "tmpfs"];
-        assert!(Command::new("mount").args(words).arg(at).status().unwrap().success());
-    }
-}
-
-impl Drop for Mount {
-    fn drop(&mut self) {
-        let _ = Command::new("umount").arg("--lazy").arg(&self.0).status();
-        self.0.ancestors().take(2).for_each(|folder| _ = fs::remove_dir(folder));
-    }
+fn mount_tmpfs(at: &Path) {
+    fs::create_dir(at).unwrap();
+    let words = ["-t", "tmpfs", "-o", &format!("size={DISK_BYTES},mode=700"), "tmpfs"];
+    assert!(Command::new("mount").args(words).arg(at).status().unwrap().success());
 }
 
 /// Returns the file that took the room.

@@ -3,6 +3,7 @@
 use std::fs;
 
 use model::api::{LogLine, Stream};
+use rustix::process::Signal;
 
 use crate::harness::{Sandbox, Service, process, wait_until};
 
@@ -34,7 +35,7 @@ fn following_goes_on_across_updates_and_a_killed_daemon_without_repeats() {
     logs.wait_for_output("v2 is starting");
     events.wait_for_output("rollout 2 succeeded");
     for (follower, text) in [(logs, "v1 is starting"), (events, "rollout 1 succeeded")] {
-        follower.interrupt();
+        assert!(process::signal(follower.pid(), Signal::TERM));
         let outcome = follower.finish();
         assert_eq!(outcome.stdout.matches(text).count(), 1, "{outcome}");
     }
