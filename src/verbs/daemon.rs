@@ -4,7 +4,8 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use ipc::DataDir;
-use model::api::{ApiError, DaemonStatus, ErrorKind, UpgradeRequest};
+use model::api::{ApiError, DaemonStatus, ErrorKind, StackSummary, UpgradeRequest};
+use model::rollout::RolloutState;
 use rustix::fs::Access;
 use serde::de::IgnoredAny;
 use serde_json::json;
@@ -60,7 +61,9 @@ pub async fn status(target: &Target, out: &Output) -> Result<Exit, Error> {
 }
 
 pub async fn stop(target: &Target, out: &Output) -> Result<Exit, Error> {
+    let unfinished = unfinished_rollouts(target).await;
     let Stopped { was_running, stacks } = shut_down(target).await?;
+    unfinished.iter().for_each(|warning| out.warn(warning));
     if out.is_json() {
         out.document(&json!({"stopped": was_running, "stacks": stacks}));
         return Ok(Exit::SUCCESS);
@@ -69,10 +72,23 @@ pub async fn stop(target: &Target, out: &Output) -> Result<Exit, Error> {
     if stacks > 0 {
         let stacks = words::count(stacks, "stack");
         out.say(format!(
-            "the instances of {stacks} keep serving, but none is restarted until the daemon is back"
+            "the instances of {stacks} keep serving, but none is probed or restarted until the daemon is back"
         ));
     }
     Ok(Exit::SUCCESS)
+}
+
+/// What stopping the daemon leaves half done.
+async fn unfinished_rollouts(target: &Target) -> Vec<String> {
+    let stacks: Vec<StackSummary> = target.client.get("/v1/stacks").await.unwrap_or_default();
+    let moving = stacks.into_iter().filter(|stack| stack.state.is_some_and(RolloutState::is_moving));
+    let warning = |StackSummary { stack, ready, replicas, .. }| {
+        format!(
+            "the rollout of {stack} stands still until `rollwright daemon start`, with {ready} of {replicas} \
+             slots ready; a service that was between two instances serves nothing meanwhile"
+        )
+    };
+    moving.map(warning).collect()
 }
 
 pub struct Stopped {

@@ -1,7 +1,7 @@
 //! Carries out the commands that change a stack, or would.
 
 use model::api::{Accepted, ApiError, Plan, UpRequest};
-use model::port::Port;
+use model::port::{Listen, Port};
 use model::{StackName, Timestamp};
 use planner::{Command, Heard, Proposal, StackState};
 use tokio::sync::oneshot;
@@ -30,12 +30,17 @@ impl Order {
 
 /// The plan for a data folder that has no store yet, which needs no daemon.
 pub fn plan_first_deploy(stack: &StackName, request: &UpRequest) -> Result<Plan, ApiError> {
-    plan(&StackState::new(stack.clone()), &Heard::default(), request.clone())
+    plan(&StackState::new(stack.clone()), &Heard::default(), request.clone(), &[])
 }
 
-fn plan(state: &StackState, heard: &Heard, request: UpRequest) -> Result<Plan, ApiError> {
+fn plan(
+    state: &StackState,
+    heard: &Heard,
+    request: UpRequest,
+    others: &[(StackName, Listen)],
+) -> Result<Plan, ApiError> {
     let proposal = propose(state, heard, Command::Up(UpRequest { request: None, ..request }))?;
-    ports::check(state, &proposal.spec, |_| true)?;
+    ports::check(state, &proposal.spec, others, |_| true)?;
     Ok(proposal.plan)
 }
 
@@ -53,14 +58,19 @@ fn propose(state: &StackState, heard: &Heard, mut command: Command) -> Result<Pr
 impl Control {
     pub async fn carry_out(&mut self, order: Order, as_of: Timestamp) {
         let (Order::Plan(name, ..) | Order::Submit(name, ..) | Order::Down { stack: name, .. }) = &order;
+        let others = self.listens_beside(name);
         let tracked = Self::tracked(&mut self.stacks, name);
         tracked.heard.as_of = as_of;
         if let Err(error) = tracked.refresh(&mut self.records) {
             return order.refuse(ApiError::internal(error));
         }
         match order {
-            Order::Plan(_, request, reply) => drop(reply.send(plan(&tracked.state, &tracked.heard, request))),
-            Order::Submit(name, command, reply) => drop(reply.send(self.submit(&name, command).await)),
+            Order::Plan(_, request, reply) => {
+                drop(reply.send(plan(&tracked.state, &tracked.heard, request, &others)))
+            }
+            Order::Submit(name, command, reply) => {
+                drop(reply.send(self.submit(&name, command, &others).await))
+            }
             Order::Down { volumes, reply, .. } => {
                 let existed = tracked.exists();
                 let steps = planner::remove(&mut tracked.state, &tracked.heard, volumes, Timestamp::now());
@@ -76,7 +86,19 @@ impl Control {
         }
     }
 
-    async fn submit(&mut self, name: &StackName, command: Command) -> Result<Accepted, ApiError> {
+    fn listens_beside(&self, stack: &StackName) -> Vec<(StackName, Listen)> {
+        let others = self.stacks.iter().filter(|(name, _)| *name != stack);
+        others
+            .flat_map(|(name, other)| planner::listens(&other.state).into_iter().map(|l| (name.clone(), l)))
+            .collect()
+    }
+
+    async fn submit(
+        &mut self,
+        name: &StackName,
+        command: Command,
+        others: &[(StackName, Listen)],
+    ) -> Result<Accepted, ApiError> {
         let tracked = Self::tracked(&mut self.stacks, name);
         let proposal = propose(&tracked.state, &tracked.heard, command)?;
         tracked.needs_pass = true;
@@ -92,7 +114,8 @@ impl Control {
                         .about(service, None));
                 }
             }
-            ports::check(&tracked.state, &proposal.spec, |port| !port.is_proxied())?;
+            // The proxied ones are bound for good, just below.
+            ports::check(&tracked.state, &proposal.spec, others, |port| !port.is_proxied())?;
             let published = proposal.spec.services.values().flat_map(|spec| &spec.launch.ports);
             let listens: Vec<_> = published.filter_map(Port::listen).collect();
             tracked.reserve(&*self.node, listens).await.map_err(|error| match error {

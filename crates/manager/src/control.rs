@@ -35,6 +35,7 @@ pub(crate) struct Control {
     pub stacks: BTreeMap<StackName, Tracked>,
     /// From the latest report. Nothing is decided while it is `None`.
     as_of: Option<Timestamp>,
+    probing_since: Timestamp,
     pub node_problem: Option<String>,
     /// Commands wait for the next report, so that they are judged on what is true now.
     orders: VecDeque<(Timestamp, Box<Order>)>,
@@ -56,6 +57,7 @@ impl Control {
             node,
             stacks: stacks.into_iter().map(|(name, state)| (name, Tracked::new(state))).collect(),
             as_of: None,
+            probing_since: Timestamp::default(),
             node_problem: None,
             orders: VecDeque::new(),
             awaits_report: true,
@@ -112,9 +114,11 @@ impl Control {
             (tracked.data, tracked.needs_pass) = (DataDeletion::Done(error), true);
         }
         (self.as_of, self.node_problem) = (report.as_of, report.problem);
+        self.probing_since = report.probing_since;
         self.awaits_report = self.as_of.is_none();
         for tracked in self.stacks.values_mut() {
             tracked.heard.as_of = self.as_of.unwrap_or(tracked.heard.as_of);
+            tracked.heard.probing_since = self.probing_since;
             tracked.needs_pass |= tracked.wake_at.is_some_and(|at| at <= tracked.heard.as_of);
         }
     }

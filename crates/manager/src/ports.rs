@@ -4,10 +4,10 @@ use std::io::{self, ErrorKind};
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, TcpListener, UdpSocket};
 use std::sync::Arc;
 
-use model::ServiceName;
 use model::api::ApiError;
 use model::port::{BindCause, BindError, Listen, Port, Transport};
 use model::spec::StackSpec;
+use model::{ServiceName, StackName};
 use planner::StackState;
 
 /// How often the kernel is asked for a port that this same spec does not already name.
@@ -53,11 +53,13 @@ pub(crate) fn choose(merged: &StackSpec, file: &mut StackSpec) -> Result<bool, A
     Ok(used.len() > known)
 }
 
-/// Refuses a spec with a port, among those that `applies` picks, that something other than the stack holds.
+/// Refuses a spec with a port that something other than the stack holds.
+/// `others` says what other stacks hold, and `probes` picks the ports to ask the kernel about.
 pub(crate) fn check(
     state: &StackState,
     spec: &StackSpec,
-    applies: impl Fn(&Port) -> bool,
+    others: &[(StackName, Listen)],
+    probes: impl Fn(&Port) -> bool,
 ) -> Result<(), ApiError> {
     let listens = planner::listens(state);
     let is_held_by_instance = |name: &ServiceName, port: &Port| {
@@ -68,14 +70,31 @@ pub(crate) fn check(
         let is_same = |held: &Port| held.transport == port.transport && held.host_port() == port.host_port();
         specs.flat_map(|spec| &spec.launch.ports).any(|held| !held.is_proxied() && is_same(held))
     };
-    for (name, index, port) in ports(spec).filter(|(_, _, port)| applies(port)) {
+    for (name, index, port) in ports(spec) {
         let Some(address) = address(port) else { continue };
-        let is_ours = match port.is_proxied() {
-            true => listens.iter().any(|held| held.overlaps(address)),
-            false => is_held_by_instance(name, port),
-        };
-        if !is_ours {
-            probe(port.transport, address).map_err(|error| explain(&error).about(name, Some(index)))?;
+        let in_proxy = port.transport == Transport::Tcp && listens.iter().any(|held| held.overlaps(address));
+        let in_instance = is_held_by_instance(name, port);
+        let changes_hands = if port.is_proxied() { in_instance } else { in_proxy };
+        if changes_hands {
+            let error = ApiError::refused(format!(
+                "port {} cannot change its mode while the stack holds it",
+                address.port
+            ));
+            return Err(error
+                .hint("publish another port, or run `rollwright down` first")
+                .about(name, Some(index)));
+        }
+        if !in_proxy && !in_instance {
+            let other =
+                others.iter().find(|(_, held)| port.transport == Transport::Tcp && held.overlaps(address));
+            let free = match other {
+                Some((stack, _)) => {
+                    Err(BindError { listen: address, cause: BindCause::OtherStack(stack.clone()) })
+                }
+                None if probes(port) => probe(port.transport, address),
+                None => Ok(address.port),
+            };
+            free.map_err(|error| explain(&error).about(name, Some(index)))?;
         }
     }
     Ok(())

@@ -21,6 +21,11 @@ pub enum RecordError {
     Blob(#[from] BlobError),
     #[error("the store is damaged: {key} cannot be read: {cause}")]
     Unreadable { key: String, cause: String },
+    #[error(
+        "revision {number} of {stack} is in use and cannot be read: {cause}. Put that file back from a backup, \
+         or move store/manager.db aside; workloads then keep running until `down`"
+    )]
+    RevisionLost { stack: StackName, number: RevisionNumber, cause: BlobError },
     #[error("cannot encode a record: {0}")]
     Encode(#[from] serde_json::Error),
 }
@@ -66,7 +71,7 @@ impl Records {
     fn load_prefix(&mut self, prefix: &str) -> Result<BTreeMap<StackName, StackState>, RecordError> {
         let entries = self.store.range(prefix)?;
         self.forget(prefix);
-        let mut stacks = BTreeMap::new();
+        let (mut stacks, mut lost) = (BTreeMap::new(), Vec::new());
         for entry in entries {
             let mut parts = entry.key.split('/').skip(1);
             let name: StackName =
@@ -78,14 +83,33 @@ impl Records {
                 Some("events") => Change::Event(decode(&entry, &entry.value)?),
                 Some("revisions") => {
                     let RevisionRecord { number, created_at, spec: digest } = decode(&entry, &entry.value)?;
-                    let spec = Arc::new(decode(&entry, &self.blobs.get(&digest)?)?);
-                    self.specs.insert(entry.key.clone(), digest);
-                    Change::Revision(Revision { number, created_at, spec })
+                    self.specs.insert(entry.key.clone(), digest.clone());
+                    match self.blobs.get(&digest) {
+                        Ok(spec) => Change::Revision(Revision {
+                            number,
+                            created_at,
+                            spec: Arc::new(decode(&entry, &spec)?),
+                        }),
+                        Err(cause @ (BlobError::Missing { .. } | BlobError::Damaged { .. })) => {
+                            lost.push((name.clone(), number, cause));
+                            Change::DropRevision(number)
+                        }
+                        Err(error) => return Err(error.into()),
+                    }
                 }
                 _ => return Err(unreadable(&entry, "this release knows no such key")),
             };
             stacks.entry(name.clone()).or_insert_with(|| StackState::new(name)).apply(change);
             self.versions.insert(entry.key, entry.version);
+        }
+        // Losing a piece of history is no reason to leave every stack unmanaged.
+        for (stack, number, cause) in lost {
+            let Some(state) = stacks.get_mut(&stack) else { continue };
+            if planner::revisions_in_use(state).contains(&number) {
+                return Err(RecordError::RevisionLost { stack, number, cause });
+            }
+            tracing::warn!("{stack} cannot go back to revision {number}: {cause}");
+            state.stack.good.retain(|&good| good != number);
         }
         Ok(stacks)
     }

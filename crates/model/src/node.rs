@@ -37,6 +37,8 @@ pub struct Assignment {
     pub drain: Option<Millis>,
     /// A planned replacement: with no instance ready, the proxy holds requests until then.
     pub hold_until: Option<Timestamp>,
+    /// A rollout or `down` is at work on the slot. Only then may the agent stop what it has no record of.
+    pub is_moving: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -51,6 +53,8 @@ pub struct Report {
     /// All that happened on the node up to this time is in this report or an earlier one. `None`
     /// while the agent cannot vouch for that: no deadline or monitor period is judged past it.
     pub as_of: Option<Timestamp>,
+    /// When the agent started. Exits from before then are known, but nobody was probing.
+    pub probing_since: Timestamp,
     pub slots: Vec<SlotReport>,
     pub forgotten: Vec<SlotKey>,
     /// Answers `DeleteData`, with the error if it failed.

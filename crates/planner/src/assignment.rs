@@ -42,7 +42,15 @@ fn assignment(state: &StackState, slot: &Slot) -> Option<Assignment> {
         stop_reason: slot.stop_reason,
         drain: state.current_service(service).or_else(last_spec).and_then(|spec| spec.drain),
         hold_until: hold_until(state, slot),
+        is_moving: is_moving(state, slot),
     })
+}
+
+fn is_moving(state: &StackState, slot: &Slot) -> bool {
+    let Some(rollout) = state.latest_rollout().filter(|rollout| rollout.state.is_moving()) else {
+        return state.stack.removal.is_some() && slot.current.is_none();
+    };
+    slot.current.is_none() || slot.last_move.as_ref().is_some_and(|own| own.rollout == rollout.id)
 }
 
 /// It lasts past the move itself, so that requests also wait for the rollback of a failed replacement.

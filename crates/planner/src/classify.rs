@@ -161,7 +161,11 @@ fn judge_attempt(
         return Verdict::AttemptFailed { failure, restarts };
     }
     if let Some((at, cause)) = trouble(instance, own) {
-        let in_time = instance.ready_at.is_none_or(|ready_at| at < ready_at + leg.policy.monitor);
+        // An exit has its true time. Ill health has only the time when a probe found it.
+        let from = |ready_at| {
+            if instance.unhealthy_at == Some(at) { leg.monitored_from(heard, ready_at) } else { ready_at }
+        };
+        let in_time = instance.ready_at.is_none_or(|ready_at| at < from(ready_at) + leg.policy.monitor);
         let is_lost = instance.end.as_ref().is_some_and(|end| end.cause == EndCause::Lost && end.at == at);
         if is_lost {
             return Verdict::Lost { at };
@@ -180,7 +184,10 @@ fn judge_attempt(
             Verdict::Is(MoveState::Complete { ready_at: ready_at.unwrap_or(end.at) })
         }
         // Readiness comes before the deadline: being seen late is not the instance's fault.
-        (Some(ready_at), _) if !rules.canary_stands && journal.has_passed(ready_at, leg.policy.monitor) => {
+        (Some(ready_at), _)
+            if !rules.canary_stands
+                && journal.has_passed(leg.monitored_from(heard, ready_at), leg.policy.monitor) =>
+        {
             Verdict::Is(MoveState::Complete { ready_at })
         }
         (Some(ready_at), _) => Verdict::Is(MoveState::Monitoring { ready_at }),

@@ -13,6 +13,8 @@ use crate::StackState;
 pub struct Heard {
     /// All that happened on the node up to this time is in `slots`.
     pub as_of: Timestamp,
+    /// Before this time the node may not have been probing its instances.
+    pub probing_since: Timestamp,
     pub slots: BTreeMap<SlotName, SlotReport>,
 }
 

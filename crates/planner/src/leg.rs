@@ -26,8 +26,8 @@ pub(crate) struct Leg {
     pub canary: bool,
     /// The revisions that have the target's launch.
     same: BTreeSet<RevisionNumber>,
-    /// After a failure, slots that have not moved since this generation are not touched.
-    only_after: Option<Generation>,
+    /// Pins up to this generation were there when a rollout last ended well.
+    settled: Generation,
 }
 
 /// How many slots a leg has to change.
@@ -79,7 +79,7 @@ impl Leg {
                 && policy.monitor > Millis::ZERO
                 && state.stack.origins.contains_key(name),
             same: state.revisions_with(name, &spec.launch),
-            only_after: (goes_back && rollout.direction == Direction::Back).then_some(state.stack.settled),
+            settled: state.stack.settled,
         }
     }
 
@@ -127,15 +127,24 @@ impl Leg {
 
     /// A rollback after a failure answers only for the slots that moved.
     pub fn leaves_alone(&self, slot: &Slot) -> bool {
-        self.only_after.is_some_and(|settled| slot.pins().all(|pin| pin.id <= settled))
+        self.goes_back && self.direction == Direction::Back && slot.pins().all(|pin| pin.id <= self.settled)
+    }
+
+    /// When an instance's monitor period counts from. For one with checks, time in which nobody ran
+    /// them proves nothing, so the period starts again with the agent.
+    pub fn monitored_from(&self, heard: &Heard, ready_at: Timestamp) -> Timestamp {
+        let launch = &self.spec.launch;
+        let has_checks = launch.ready.is_some() || launch.healthcheck.is_some();
+        if has_checks { ready_at.max(heard.probing_since) } else { ready_at }
     }
 
     /// Up, and past its monitor period or cleared by an earlier rollout.
     pub fn is_proven(&self, heard: &Heard, slot: &Slot, pin: Pin) -> bool {
-        let cleared = slot.previous == Some(pin)
+        let cleared = (slot.previous == Some(pin) && pin.id <= self.settled)
             || slot.last_move.as_ref().is_some_and(|m| matches!(m.state, MoveState::Complete { .. }));
         let ready_at = heard.latest(slot, pin).and_then(|instance| instance.ready_at);
-        let outlasted = ready_at.is_some_and(|at| heard.as_of.since(at) >= self.policy.monitor);
+        let outlasted = ready_at
+            .is_some_and(|at| heard.as_of.since(self.monitored_from(heard, at)) >= self.policy.monitor);
         heard.is_completed(slot, pin) || (heard.is_ready(slot, pin) && (cleared || outlasted))
     }
 

@@ -35,6 +35,7 @@ pub use heard::Heard;
 pub use leg::progress;
 pub use removal::remove;
 pub use state::{Change, StackState, Step};
+pub use tidy::revisions_in_use;
 
 use journal::Journal;
 

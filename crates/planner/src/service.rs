@@ -67,9 +67,9 @@ fn canary_is_over(journal: &mut Journal, leg: &Leg) -> bool {
     if members == 0 {
         return !leg.wanted(journal.state).any(|slot| leg.needs_move(journal.heard, slot));
     }
-    if let Some(ready_at) = last_ready {
-        if !journal.has_passed(ready_at, leg.policy.monitor) {
-            journal.wait(&leg.name, Wait::Canary { until: ready_at + leg.policy.monitor });
+    if let Some(from) = last_ready.map(|ready_at| leg.monitored_from(journal.heard, ready_at)) {
+        if !journal.has_passed(from, leg.policy.monitor) {
+            journal.wait(&leg.name, Wait::Canary { until: from + leg.policy.monitor });
             return false;
         }
         let message = format!("{}: the first batch stayed healthy for {}", leg.name, leg.policy.monitor);
@@ -171,7 +171,8 @@ pub(crate) fn wait_for_moves(journal: &mut Journal, leg: &Leg, phase: Phase) -> 
             }
             MoveState::Starting => waits.push(Wait::Ready { slot: name, until }),
             MoveState::Monitoring { ready_at } => {
-                monitor_end = monitor_end.max(Some(ready_at + leg.policy.monitor))
+                monitor_end =
+                    monitor_end.max(Some(leg.monitored_from(journal.heard, ready_at) + leg.policy.monitor))
             }
             MoveState::Complete { .. } | MoveState::Failed(_) => {}
         }

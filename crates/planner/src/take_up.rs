@@ -28,9 +28,9 @@ impl Leg {
             None | Some(PinState::Held) => true,
             Some(_) => heard.latest(slot, pin).is_some_and(|i| i.is_alive() && i.ready_at.is_none()),
         };
-        slot.current.filter(|&pin| {
-            self.is_on_target(pin) && (heard.is_up(slot, pin) || (!failed && is_starting(pin)))
-        })
+        let may_make_it =
+            |pin| heard.is_up(slot, pin) || (slot.current == Some(pin) && !failed && is_starting(pin));
+        slot.pins().find(|&pin| self.is_on_target(pin) && may_make_it(pin))
     }
 }
 

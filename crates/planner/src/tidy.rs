@@ -81,7 +81,8 @@ fn drop_each(journal: &mut Journal, drops: Vec<Change>) {
     }
 }
 
-fn revisions_in_use(state: &StackState) -> BTreeSet<RevisionNumber> {
+/// The revisions that the stack cannot do without.
+pub fn revisions_in_use(state: &StackState) -> BTreeSet<RevisionNumber> {
     let stack = &state.stack;
     let targets = stack.targets.values().chain(stack.origins.values()).map(|target| target.revision);
     let pinned = state.slots.values().flat_map(Slot::pins).map(|pin| pin.revision);

@@ -15,9 +15,9 @@ const DRAFT: &str = "draft-";
 
 #[derive(Debug, thiserror::Error)]
 pub enum BlobError {
-    #[error("the blob {path} is missing; run `up` from the same files to store it again")]
+    #[error("the blob {path} is missing")]
     Missing { path: PathBuf },
-    #[error("the blob {path} is damaged; delete it and run `up` from the same files to store it again")]
+    #[error("the blob {path} is damaged")]
     Damaged { path: PathBuf },
     #[error("the content has the digest {found}, not {expected}")]
     Mismatch { expected: Digest, found: Digest },

@@ -109,6 +109,7 @@ mod tests {
             stop_reason: StopReason::Removed,
             drain: None,
             hold_until: None,
+            is_moving: false,
         }
     }
 

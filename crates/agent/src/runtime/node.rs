@@ -224,14 +224,15 @@ impl Node {
     }
 
     fn assign(&mut self, assignment: Assignment) {
-        let key = assignment.key.clone();
+        let (key, is_moving) = (assignment.key.clone(), assignment.is_moving);
         let slot = self.slots.entry(key.clone()).or_insert_with(|| Slot::new(SlotRecord::new(key.clone())));
         let mut record = slot.current.clone();
         self.outbox.unreported.entry(key.clone()).or_default();
         if let Err(stale) = record.assign(assignment) {
             return tracing::warn!("{key}: {stale}");
         }
-        if self.strays.hand_over(&mut record) {
+        self.strays.skip_numbers(&mut record);
+        if is_moving && self.strays.hand_over(&mut record) {
             self.unresolved.insert(key.clone());
         }
         self.fetch_ahead(&record);

@@ -70,9 +70,13 @@ impl Strays {
         Some(record.report())
     }
 
-    /// The slot has been assigned, so its strays can go. Returns whether it had any.
-    pub fn hand_over(&mut self, record: &mut SlotRecord) -> bool {
+    /// Keeps a new record from reusing the number of a process that came before it.
+    pub fn skip_numbers(&mut self, record: &mut SlotRecord) {
         record.skip_numbers(self.numbers.remove(record.key()).unwrap_or(0));
+    }
+
+    /// A person has asked for a change to the slot, so its strays can go. Returns whether it had any.
+    pub fn hand_over(&mut self, record: &mut SlotRecord) -> bool {
         let Some(strays) = self.live.remove(record.key()) else { return false };
         strays.into_iter().for_each(|(number, started)| record.adopt(number, started.pid, started.at));
         true

@@ -199,7 +199,15 @@ mod tests {
         let mut record = SlotRecord::new(key.clone());
         let (pins, stop_reason) = (vec![AssignedPin { pin, launch: launch.clone() }], StopReason::Replaced);
         record
-            .assign(Assignment { key, generation: pin.id, pins, stop_reason, drain: None, hold_until: None })
+            .assign(Assignment {
+                key,
+                generation: pin.id,
+                pins,
+                stop_reason,
+                drain: None,
+                hold_until: None,
+                is_moving: false,
+            })
             .unwrap();
         record
     }

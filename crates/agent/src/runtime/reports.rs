@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::time::{Duration, Instant};
 
 use model::node::Report;
-use model::{InstanceId, SlotKey, StackName};
+use model::{InstanceId, SlotKey, StackName, Timestamp};
 use tokio::sync::mpsc;
 
 use super::node::Node;
@@ -24,6 +24,7 @@ pub struct Outbox {
     /// Found running and not ready at start-up. They may have become ready while no daemon looked.
     pub unprobed: BTreeSet<InstanceId>,
     pub first_probes_until: Option<Instant>,
+    probing_since: Timestamp,
     forgotten: Vec<SlotKey>,
     deleted_data: BTreeMap<StackName, Option<String>>,
     /// Of the last report.
@@ -41,7 +42,7 @@ pub struct Problems {
 impl Outbox {
     pub fn new<'a>(slots: impl Iterator<Item = &'a SlotKey>) -> Self {
         let unreported = slots.map(|key| (key.clone(), Edition::default())).collect();
-        Self { unreported, is_asked: true, ..Self::default() }
+        Self { unreported, is_asked: true, probing_since: Timestamp::now(), ..Self::default() }
     }
 
     pub fn forgotten(&mut self, key: SlotKey) {
@@ -147,6 +148,7 @@ impl Node {
             |key| self.slots.get(&key).map(|slot| slot.stored.report()).or_else(|| self.strays.report(&key));
         let report = Report {
             as_of: vouched.then_some(self.now),
+            probing_since: outbox.probing_since,
             slots: due.filter_map(|(key, _)| of_slot(key)).collect(),
             forgotten: std::mem::take(&mut outbox.forgotten),
             deleted_data: std::mem::take(&mut outbox.deleted_data).into_iter().collect(),

@@ -76,6 +76,7 @@ impl Scene {
             stop_reason: StopReason::Replaced,
             drain: None,
             hold_until: None,
+            is_moving: false,
         }
     }
 
