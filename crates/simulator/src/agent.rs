@@ -179,15 +179,17 @@ fn expect(
 }
 
 fn probe(process: &Process, instance: &Instance, now: Timestamp) -> Option<(Timestamp, Observation)> {
-    let is_well = process.unhealthy_at.is_none_or(|at| now < at);
+    let unhealthy_at = process.unhealthy_at.filter(|_| process.well_again_at.is_none_or(|at| now < at));
     let output = || "503 Service Unavailable".to_owned();
     match process.ready_at {
-        Some(at) if is_well && !instance.ready => Some((at, Observation::Ready)),
+        Some(at) if !instance.ready && unhealthy_at.is_none_or(|at| now < at) => {
+            Some((at, Observation::Ready))
+        }
         None if instance.probe_output.is_none() => Some((now, Observation::ProbeFailed { output: output() })),
         _ if process.launch.ready.is_none() => {
-            Some((process.unhealthy_at?, Observation::Unhealthy { output: output() }))
+            Some((unhealthy_at?, Observation::Unhealthy { output: output() }))
         }
-        _ if instance.ready => Some((process.unhealthy_at?, Observation::NotReady { output: output() })),
-        _ => None,
+        _ if instance.ready => Some((unhealthy_at?, Observation::NotReady { output: output() })),
+        _ => Some((process.well_again_at?.max(process.ready_at?), Observation::Ready)),
     }
 }

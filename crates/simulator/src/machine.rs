@@ -63,6 +63,7 @@ impl Machine {
             started_at: now,
             ready_at: if Readiness::of(launch) == Readiness::Running { Some(now) } else { started_up },
             unhealthy_at: None,
+            well_again_at: None,
             is_routed: false,
             unrouted_at: None,
             signalled_at: None,
@@ -75,6 +76,9 @@ impl Machine {
                 process.exit = started_up.map(|at| (Exit::Code(0), at));
             }
             Fate::TurnsUnhealthy { after } => process.unhealthy_at = Some(now + after),
+            Fate::Stumbles { after, until } => {
+                (process.unhealthy_at, process.well_again_at) = (Some(now + after), Some(now + until));
+            }
             Fate::Good | Fate::CannotStart | Fate::NeverReady => {}
         }
         self.known.insert(id, self.processes.len());

@@ -34,7 +34,8 @@ pub(crate) struct Manager {
     pub tracing: bool,
     ports_chosen: u16,
 
-    state: StackState,
+    /// What the planner changes. It runs ahead of `stored` until its steps are in.
+    working: StackState,
     pub heard: Heard,
     pub waits: BTreeMap<ServiceName, Vec<Wait>>,
     pub wake_at: Option<Timestamp>,
@@ -55,7 +56,7 @@ impl Manager {
             checks: Checks::default(),
             tracing,
             ports_chosen: 0,
-            state,
+            working: state,
             heard: Heard::default(),
             waits: BTreeMap::new(),
             wake_at: None,
@@ -67,7 +68,7 @@ impl Manager {
 
     /// Goes on from the store alone, as after a restart or a break in the link.
     pub fn start_over(&mut self) {
-        self.state = self.stored.clone();
+        self.working = self.stored.clone();
         (self.heard, self.wake_at) = (Heard::default(), None);
         (self.has_full_report, self.asked_for_requests) = (false, false);
         self.outbox.clear();
@@ -88,7 +89,7 @@ impl Manager {
         }
         self.heard.slots.extend(report.slots.into_iter().map(|slot| (slot.key.slot.clone(), slot)));
         if !std::mem::replace(&mut self.has_full_report, true) {
-            self.outbox.push(ToAgent::Assign(planner::all_assignments(&self.state)));
+            self.outbox.push(ToAgent::Assign(planner::all_assignments(&self.working)));
         }
         let Some(as_of) = report.as_of else { return Ok(()) };
         self.heard.as_of = as_of;
@@ -103,7 +104,7 @@ impl Manager {
 
     fn answer(&mut self, request: Request, machine: &Machine, now: Timestamp) -> Result<(), Crashed> {
         let Request::Command(command) = request else {
-            let steps = planner::remove(&mut self.state, &self.heard, false, now);
+            let steps = planner::remove(&mut self.working, &self.heard, false, now);
             return self.store(&steps, machine, now);
         };
         let proposal = match self.propose(command) {
@@ -115,7 +116,7 @@ impl Manager {
             }
         };
         let plan = proposal.plan.clone();
-        let (rollout, steps) = planner::accept(&mut self.state, &self.heard, proposal, now);
+        let (rollout, steps) = planner::accept(&mut self.working, &self.heard, proposal, now);
         self.store(&steps, machine, now)?;
         self.answer = Some(Ok(Accepted { rollout, plan }));
         Ok(())
@@ -123,7 +124,7 @@ impl Manager {
 
     /// Chooses each port that neither the file nor an earlier revision has, and proposes with those.
     fn propose(&mut self, mut command: Command) -> Result<Proposal, ApiError> {
-        let proposal = planner::propose(&self.state, &self.heard, &command)?;
+        let proposal = planner::propose(&self.working, &self.heard, &command)?;
         let Command::Up(request) = &mut command else { return Ok(proposal) };
         for (name, service) in &mut request.spec.services {
             let merged = proposal.spec.services.get(name).into_iter().flat_map(|spec| &spec.launch.ports);
@@ -132,27 +133,27 @@ impl Manager {
                 Arc::make_mut(&mut service.launch).ports[index].chosen = Some(30_000 + self.ports_chosen);
             }
         }
-        planner::propose(&self.state, &self.heard, &command)
+        planner::propose(&self.working, &self.heard, &command)
     }
 
     fn pass(&mut self, machine: &Machine, now: Timestamp) -> Result<(), Crashed> {
-        let pass = planner::pass(&mut self.state, &self.heard, now);
+        let pass = planner::pass(&mut self.working, &self.heard, now);
         self.store(&pass.steps, machine, now)?;
         if !pass.steps.is_empty() {
-            let again = planner::pass(&mut self.state, &self.heard, now);
+            let again = planner::pass(&mut self.working, &self.heard, now);
             assert_eq!(again.steps, [], "idle pass: a pass with nothing new wrote something");
             assert_eq!(again.wake_at, pass.wake_at, "idle pass: it asks to be woken at another time");
         }
         (self.waits, self.wake_at) = (pass.waits, pass.wake_at);
-        let vacant: Vec<_> = self.heard.to_forget(&self.state).map(|report| report.key.clone()).collect();
+        let vacant: Vec<_> = self.heard.to_forget(&self.working).map(|report| report.key.clone()).collect();
         if !vacant.is_empty() {
             self.outbox.push(ToAgent::Forget(vacant));
         }
         if pass.removed {
             self.trace(now, format_args!("the stack is removed"));
             assert_eq!(machine.alive(now).count(), 0, "leak: the stack is removed while a process runs");
-            self.state = StackState::new(self.state.stack.name.clone());
-            (self.stored, self.checks) = (self.state.clone(), Checks::default());
+            self.working = StackState::new(self.working.stack.name.clone());
+            (self.stored, self.checks) = (self.working.clone(), Checks::default());
         }
         Ok(())
     }
@@ -172,7 +173,7 @@ impl Manager {
                 return Err(Crashed);
             }
         }
-        let assignments = planner::assignments(&self.state, steps);
+        let assignments = planner::assignments(&self.working, steps);
         if !assignments.is_empty() {
             self.outbox.push(ToAgent::Assign(assignments));
         }
@@ -180,7 +181,10 @@ impl Manager {
     }
 
     pub fn check_store(&self) {
-        assert!(self.state == self.stored, "steps: the planner changed something that it did not write down");
+        assert!(
+            self.working == self.stored,
+            "steps: the planner changed something that it did not write down"
+        );
     }
 
     pub fn trace(&self, now: Timestamp, what: std::fmt::Arguments) {

@@ -71,7 +71,9 @@ impl Run {
     fn service(&mut self, index: usize) -> Service {
         let (name, replicas) = (SERVICES[index], self.rng.u32(1..=4));
         let mut service = match self.rng.u32(0..10) {
-            0 | 1 => job(name),
+            0 => job(name),
+            1 if self.chance(50) => job(name),
+            1 => worker(name, replicas).launch(|launch| launch.completion = Completion::Allowed),
             2 => worker(name, replicas),
             3 => server(name, replicas).launch(|launch| launch.data = true),
             4 | 5 => server(name, replicas).healthchecked(),
@@ -125,6 +127,7 @@ impl Run {
 
     fn release(&mut self, service: &Service, percent_bad: u32) -> Service {
         let after = self.millis(&[10, 10, 300, 1200, 4000]);
+        let after_a_while = Millis(after.0 + self.pick(&[100, 3000]));
         let fates = [
             Fate::CannotStart,
             Fate::NeverReady,
@@ -132,6 +135,7 @@ impl Run {
             Fate::Exits { code: 3, after },
             Fate::Exits { code: 0, after },
             Fate::TurnsUnhealthy { after },
+            Fate::Stumbles { after, until: after_a_while },
         ];
         let behaviour = Behaviour {
             startup: self.millis(&[5, 100, 100, 2500]),
@@ -232,6 +236,11 @@ impl Run {
             91..96 => Fault::SupervisorIsAway(length),
             _ => Fault::Reboot(length),
         };
+        // An exit that nobody hears of in time is the hardest to judge, and rare by chance alone.
+        if matches!(fault, Fault::Exit(..)) && self.chance(40) {
+            let silence = self.pick(&[Fault::DaemonDies, Fault::LinkBreaks, Fault::ReportsAreLate]);
+            self.world.inject(silence(length));
+        }
         self.world.inject(fault);
     }
 

@@ -37,6 +37,11 @@ pub enum Fate {
     TurnsUnhealthy {
         after: Millis,
     },
+    /// Unhealthy for a while.
+    Stumbles {
+        after: Millis,
+        until: Millis,
+    },
 }
 
 impl Behaviour {
@@ -86,6 +91,7 @@ pub struct Process {
     pub started_at: Timestamp,
     pub ready_at: Option<Timestamp>,
     pub unhealthy_at: Option<Timestamp>,
+    pub well_again_at: Option<Timestamp>,
     pub is_routed: bool,
     pub unrouted_at: Option<Timestamp>,
     pub signalled_at: Option<Timestamp>,

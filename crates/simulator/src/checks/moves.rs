@@ -1,8 +1,9 @@
 //! Rules for each stored change to a slot.
 
+use model::instance::Exit;
 use model::policy::FailureAction;
 use model::rollout::{Direction, Phase};
-use model::slot::{MoveKind, MoveState, Slot};
+use model::slot::{Move, MoveKind, MoveState, Slot};
 use model::spec::Completion;
 
 use super::{Checks, PinFacts, Scene, Terms};
@@ -34,6 +35,18 @@ impl Checks {
         let is_start = |kind| matches!(kind, MoveKind::Add | MoveKind::Replace | MoveKind::Canary);
         if terms.own(old).is_none() && terms.own(new).is_some_and(|own| is_start(own.kind)) {
             may_take_up(new, &terms, scene);
+        }
+        let is_complete = |own: &&Move| is_start(own.kind) && matches!(own.state, MoveState::Complete { .. });
+        if let (None, Some(own), Some(pin)) =
+            (terms.own(old).filter(is_complete), terms.own(new).filter(is_complete), new.current)
+        {
+            let judged =
+                scene.machine.processes.iter().rfind(|p| p.pin == pin.id && p.attempt == own.attempt);
+            assert!(
+                judged.is_some_and(|process| has_lasted(process, &terms, scene)),
+                "monitor: {} passed without having lasted",
+                new.name
+            );
         }
     }
 
@@ -109,26 +122,17 @@ impl Checks {
     /// Until some process has shown that the release lasts, one batch at most runs it, beside its old instances.
     fn first_batch(&self, old: &Slot, new: &Slot, terms: &Terms, scene: Scene) {
         let service = &new.name.service;
-        let monitor = terms.policy.monitor;
         let applies =
             terms.spec.canary && !terms.rollout.goes_back() && self.settled_targets.contains_key(service);
         let is_replacement = |slot: &Slot| {
-            let is_open = |own: &model::slot::Move| matches!(own.kind, MoveKind::Replace | MoveKind::Canary);
+            let is_open = |own: &Move| matches!(own.kind, MoveKind::Replace | MoveKind::Canary);
             terms.own(slot).is_some_and(is_open) && !terms.has_failed(slot)
         };
         let is_old = |pin| *scene.launch(&new.name, pin) != terms.spec.launch;
-        if !applies || monitor.0 == 0 || !is_replacement(new) || !old.pins().any(is_old) {
+        if !applies || terms.policy.monitor.0 == 0 || !is_replacement(new) || !old.pins().any(is_old) {
             return;
         }
-        let has_lasted = |process: &Process| {
-            let needed = match process.launch.completion {
-                Completion::Required => process.ready_at.map(|at| at.min(process.ended_at())),
-                Completion::Never | Completion::Allowed => process.ready_at.map(|at| at + monitor),
-            };
-            needed.is_some_and(|at| at <= scene.now.min(process.ended_at()))
-                && process.launch == terms.spec.launch
-        };
-        if scene.machine.processes.iter().any(has_lasted) {
+        if scene.machine.processes.iter().any(|process| has_lasted(process, terms, scene)) {
             return;
         }
         let batch = scene.state.occupied(service).filter(|slot| is_replacement(slot)).count();
@@ -136,6 +140,18 @@ impl Checks {
         let lost_old = terms.own(old).is_some() && old.previous.is_some() && new.previous.is_none();
         assert!(!lost_old, "first batch: {} let its old instance go before the new had lasted", new.name);
     }
+}
+
+/// Whether it runs the target, and has really completed or been ready for the monitor period.
+fn has_lasted(process: &Process, terms: &Terms, scene: Scene) -> bool {
+    let lasts_at = match (process.launch.completion, process.exit) {
+        (Completion::Allowed | Completion::Required, Some((Exit::Code(0), at))) if at <= scene.now => {
+            Some(at)
+        }
+        (Completion::Required, _) => None,
+        _ => process.ready_at.map(|at| at + terms.policy.monitor),
+    };
+    lasts_at.is_some_and(|at| at <= scene.now.min(process.ended_at())) && process.launch == terms.spec.launch
 }
 
 fn has_just_failed(old: &Slot, new: &Slot, terms: &Terms) -> bool {

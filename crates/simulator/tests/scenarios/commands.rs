@@ -86,6 +86,19 @@ fn an_instance_that_is_taken_over_must_still_get_ready_and_last() {
 }
 
 #[test]
+fn an_unproven_instance_is_still_watched_when_its_release_is_asked_for_again() {
+    let web = server("web", 1).no_canary();
+    let short_lived = web.release("v2", Behaviour::dies_after(4000));
+    let mut world = deployed(&[&web]);
+    for file in [&short_lived, &web.release("v3", Behaviour::NEVER_READY)] {
+        world.begin(&[file]);
+        world.run_for(500);
+    }
+    assert_eq!(world.up(&[&short_lived]), 3);
+    assert_says(&world.summary(), "web.1 exited with code 3 after 4 s");
+}
+
+#[test]
 fn a_start_first_instance_that_stop_first_takes_over_is_tried_again_without_overlap() {
     let web = server("web", 1);
     let new = web.release("v2", Behaviour::NEVER_READY.times(1));

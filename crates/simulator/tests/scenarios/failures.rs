@@ -67,6 +67,17 @@ fn a_slot_that_dies_after_monitor_and_stays_down_fails_the_rollout() {
 }
 
 #[test]
+fn failing_the_ready_check_for_a_moment_counts_inside_monitor_and_not_after() {
+    for (after, code) in [(2000, 3), (7000, 0)] {
+        let fate = rollwright_simulator::Fate::Stumbles { after: Millis(after), until: Millis(after + 500) };
+        let web = server("web", 2);
+        let mut world = deployed(&[&web]);
+        assert_eq!(world.up(&[&web.release("v2", Behaviour { fate, ..GOOD }.in_slots(&[1]))]), code);
+        assert_eq!(world.routes()[0].backends.len(), 2);
+    }
+}
+
+#[test]
 fn a_failed_first_deploy_leaves_running_what_started() {
     let mut world = World::default();
     let web = server("web", 3).release("v1", CRASHES.in_slots(&[2]));
@@ -197,7 +208,7 @@ fn a_failure_is_counted_before_the_next_slot_is_taken_up() {
 #[test]
 fn a_failure_inside_monitor_counts_however_late_it_is_heard_of() {
     for fault in [Fault::ReportsAreLate, Fault::LinkBreaks, Fault::DaemonDies, Fault::SupervisorIsAway] {
-        let web = server("web", 2);
+        let web = server("web", 1).no_canary();
         let mut world = deployed(&[&web]);
         world.begin(&[&web.release("v2", Behaviour::dies_after(4000).times(1))]);
         world.run_for(1000);
