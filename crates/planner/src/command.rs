@@ -319,5 +319,19 @@ fn scale_goal(state: &StackState, counts: &BTreeMap<ServiceName, u32>) -> Result
         };
         return Err(ApiError::refused(message).hint(hint));
     }
+    // It would carry on with the update that failed, and its own failure would undo that update.
+    let stack = &state.stack;
+    let is_settled = |(name, target): (&ServiceName, &Target)| {
+        stack.origins.get(name).is_some_and(|origin| origin.revision == target.revision)
+    };
+    if !stack.targets.iter().all(is_settled) {
+        let error = ApiError::refused(format!(
+            "cannot scale, as revision {} has not been rolled out in full",
+            stack.revision
+        ));
+        return Err(error.hint(
+            "change `replicas` in the file and run `rollwright up`, or run `rollwright rollback` first",
+        ));
+    }
     Ok(goal)
 }

@@ -161,17 +161,19 @@ fn relabel(journal: &mut Journal) {
 pub fn summary(rollout: &Rollout) -> String {
     let Rollout { id, to, .. } = rollout;
     let from = rollout.from.unwrap_or(*to);
-    let goal = match rollout.kind {
-        RolloutKind::Update => "on",
-        RolloutKind::Rollback => "back on",
-    };
     let statement = match rollout.state {
         RolloutState::Running if rollout.kind == RolloutKind::Rollback => {
             format!("is going back to revision {to}")
         }
+        RolloutState::Running if rollout.from == Some(*to) => {
+            format!("is working on the slots of revision {to}")
+        }
         RolloutState::Running => format!("is moving to revision {to}"),
         RolloutState::RollingBack => format!("failed and is rolling back to revision {from}"),
-        RolloutState::Succeeded => format!("succeeded: every slot is ready {goal} revision {to}"),
+        RolloutState::Succeeded if rollout.kind == RolloutKind::Rollback => {
+            format!("succeeded: back on revision {to}, with every slot ready")
+        }
+        RolloutState::Succeeded => format!("succeeded: every slot is ready on revision {to}"),
         RolloutState::RolledBack => format!("failed and was rolled back to revision {from}"),
         RolloutState::Paused => "failed and is paused".to_owned(),
         RolloutState::Failed if rollout.from.is_none() => {

@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use model::ServiceName;
 use model::api::{Action, ServicePlan};
 use model::policy::{FailureAction, Order};
+use model::port::Port;
 use model::rollout::{Rollout, ServiceRollout};
 use model::spec::{Completion, Driver, Launch, ServiceSpec};
 
@@ -180,6 +181,14 @@ pub(crate) fn warnings(
         }
         if survey.replace == 0 {
             continue;
+        }
+        let before = state.current_service(name).into_iter().flat_map(|before| &before.launch.ports);
+        for listen in before.filter_map(Port::listen) {
+            if !launch.ports.iter().filter_map(Port::listen).any(|kept| kept == listen) {
+                warnings.push(format!(
+                    "{name}: it gives up {listen}, so requests there may fail once its slots move"
+                ));
+            }
         }
         let process_has_no_bundle =
             matches!(&launch.driver, Driver::Process(process) if process.bundle.is_none());

@@ -24,6 +24,8 @@ pub(crate) struct Leg {
     pub goes_back: bool,
     /// Whether a first batch would stand alone.
     pub canary: bool,
+    /// Whether it goes forward to another count of the same launch as on the way back.
+    pub only_resizes: bool,
     /// The revisions that have the target's launch.
     same: BTreeSet<RevisionNumber>,
     /// Pins up to this generation were there when a rollout last ended well.
@@ -64,6 +66,8 @@ impl Leg {
         let goes_back = rollout.goes_back() && !rollout.kept.contains(name);
         let policy = if goes_back { &spec.rollback } else { &spec.update };
         let (order, order_reason) = order(spec, policy);
+        let same = state.revisions_with(name, &spec.launch);
+        let origin = state.stack.origins.get(name).filter(|origin| same.contains(&origin.revision));
         Self {
             rollout: rollout.id,
             direction: rollout.direction,
@@ -78,7 +82,8 @@ impl Leg {
                 && spec.canary
                 && policy.monitor > Millis::ZERO
                 && state.stack.origins.contains_key(name),
-            same: state.revisions_with(name, &spec.launch),
+            only_resizes: !goes_back && origin.is_some_and(|origin| origin.replicas != target.replicas),
+            same,
             settled: state.stack.settled,
         }
     }
@@ -158,13 +163,15 @@ impl Leg {
     /// The slots that are one too many, given those already marked to go.
     pub fn excess<'a>(&'a self, state: &'a StackState, heard: &Heard) -> Vec<&'a Slot> {
         let mut slots: Vec<_> = self.wanted(state).collect();
+        // Data belongs to a slot's number, so a stateful service always has the numbers from 1 up.
+        if self.spec.launch.is_stateful() {
+            slots.retain(|slot| slot.name.number.0 > self.target.replicas);
+            return slots;
+        }
         if slots.len() <= self.target.replicas as usize {
             return Vec::new();
         }
-        // Data belongs to a slot's number, so a stateful service always shrinks from the top.
-        if !self.spec.launch.is_stateful() {
-            slots.sort_by_key(|slot| (self.goes_back && !self.leaves_alone(slot), !heard.is_available(slot)));
-        }
+        slots.sort_by_key(|slot| (self.goes_back && !self.leaves_alone(slot), !heard.is_available(slot)));
         slots.split_off(self.target.replicas as usize)
     }
 
@@ -180,7 +187,12 @@ impl Leg {
                 *(if same { &mut survey.retry } else { &mut survey.replace }) += 1;
             }
         }
-        Survey { add: self.target.replicas.saturating_sub(survey.occupied), ..survey }
+        Survey { add: self.target.replicas.saturating_sub(survey.occupied - survey.remove), ..survey }
+    }
+
+    /// A slot that was down before a resize is no reason to take the new ones away again.
+    pub fn answers_for(&self, slot: &Slot) -> bool {
+        !self.only_resizes || self.own_move(slot).is_some_and(|own| own.kind == MoveKind::Add)
     }
 
     /// Whether so many failed slots fire the failure action.

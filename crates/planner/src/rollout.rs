@@ -231,8 +231,9 @@ fn unusable(journal: &Journal, service: &ServiceRollout, leg: &Leg) -> Option<St
 
 /// Why the service's failure action fires, if it does.
 fn breach(journal: &mut Journal, service: &ServiceRollout, leg: &Leg) -> Option<String> {
-    let count = u32::try_from(failures(journal, leg).count()).unwrap_or(u32::MAX);
-    if let Some((_, first)) = failures(journal, leg).min_by_key(|(_, failure)| failure.at)
+    let counted = || failures(journal, leg).filter(|(slot, _)| leg.answers_for(slot));
+    let count = u32::try_from(counted().count()).unwrap_or(u32::MAX);
+    if let Some((_, first)) = counted().min_by_key(|(_, failure)| failure.at)
         && leg.is_breached(count, service.to_change)
     {
         return Some(match count {
@@ -258,6 +259,9 @@ fn setback(journal: &Journal, service: &ServiceRollout, leg: &Leg) -> Option<Str
     let has_recovered = |slot: &Slot| {
         slot.current.is_some_and(|pin| leg.is_on_target(pin) && leg.is_proven(journal.heard, slot, pin))
     };
-    let (_, failure) = failures(journal, leg).find(|(slot, _)| !has_recovered(slot))?;
+    let (slot, failure) = failures(journal, leg).find(|(slot, _)| !has_recovered(slot))?;
+    if !leg.answers_for(slot) {
+        return Some(format!("{failure}; the new count stands"));
+    }
     Some(format!("{failure}; the file tolerates that, so the other slots went ahead"))
 }

@@ -84,3 +84,33 @@ fn scale_is_refused_during_an_update_and_for_an_unknown_service() {
     assert_eq!(world.submit(scale).unwrap_err().message, "cannot scale while rollout 2 is running");
     assert_eq!((world.wait(), world.running("web").as_str()), (0, "1:v2 2:v2"));
 }
+
+#[test]
+fn a_slot_that_was_broken_before_does_not_undo_a_scale_up() {
+    let mut world = deployed(&[&server("web", 2)]);
+    world.behave("web", "v1", CRASHES.in_slots(&[1]));
+    world.exit("web", 1, 1);
+    world.run_for(20_000);
+    assert_eq!(world.scale("web", 4), 4);
+    assert_says(&world.summary(), "the new count stands");
+    assert!(world.running("web").ends_with("2:v1 3:v1 4:v1"), "{}", world.running("web"));
+}
+
+#[test]
+fn scale_does_not_carry_on_with_an_update_that_failed() {
+    let web = server("web", 4).with(|spec| spec.update.max_failure_ratio = 0.5);
+    let mut world = deployed(&[&web]);
+    assert_eq!(world.up(&[&web.release("v2", CRASHES.in_slots(&[2]))]), 4);
+    let before = world.pids("web");
+    assert_eq!((world.scale("web", 2), world.pids("web")), (2, before));
+}
+
+#[test]
+fn a_service_that_gains_data_gets_the_numbers_that_a_new_deploy_would_have() {
+    let web = server("web", 2).launch(|launch| launch.restart.condition = RestartCondition::None);
+    let mut world = deployed(&[&web]);
+    world.exit("web", 1, 1);
+    assert_eq!((world.scale("web", 1), world.running("web").as_str()), (0, "2:v1"));
+    let with_data = web.replicas(1).launch(|launch| launch.data = true);
+    assert_eq!((world.up(&[&with_data]), world.running("web").as_str()), (0, "1:v1"));
+}
