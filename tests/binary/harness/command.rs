@@ -90,7 +90,7 @@ impl Running {
     #[track_caller]
     pub fn wait_for_output(&self, text: &str) {
         let seen = try_waiting(|| self.output().contains(text).then_some(()));
-        assert!(seen.is_some(), "`{}` never printed {text:?}:\n{}", self.words, self.output());
+        assert!(seen.is_some(), "`{}` never printed {text:?}:\n{:.20000}", self.words, self.output());
     }
 
     /// As Ctrl-C does, to the whole process group.
@@ -115,7 +115,7 @@ impl Running {
     #[track_caller]
     pub fn finish(mut self) -> Outcome {
         let Some(outcome) = self.try_finish() else {
-            panic!("`{}` never ended:\n{}", self.words, self.output())
+            panic!("`{}` never ended:\n{:.20000}", self.words, self.output())
         };
         outcome
     }

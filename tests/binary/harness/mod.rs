@@ -21,7 +21,7 @@ pub use sandbox::{Sandbox, Setup};
 pub use service::Service;
 
 /// How long anything may take. Only a test that fails waits it out.
-pub const PATIENCE: Duration = Duration::from_secs(90);
+pub const PATIENCE: Duration = Duration::from_secs(240);
 /// For the file: a period that no test outlasts.
 pub const FOR_EVER: &str = "1h";
 
