@@ -155,7 +155,9 @@ impl<'a> BareLoop<'a> {
                 self.spawn_and_probe(slot)?;
             }
             let mut oldest = self.running.remove(0);
-            kill_process(Pid::from_child(&oldest), Signal::TERM)?;
+            if kill_process(Pid::from_child(&oldest), Signal::TERM).is_err() {
+                let _ = oldest.kill();
+            }
             oldest.wait()?;
             if !start_first {
                 self.spawn_and_probe(slot)?;
