@@ -57,6 +57,8 @@ pub fn resolve(
         force_recreate: selection.force_recreate,
         remove_orphans: selection.remove_orphans,
         inactive: project.inactive(),
+        files: Default::default(),
+        engine: None,
     };
     Ok((project, request))
 }

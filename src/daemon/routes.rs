@@ -76,6 +76,7 @@ async fn status(State(daemon): State<Arc<Daemon>>) -> Result<Json<DaemonStatus>,
         binary: lossy(&daemon.binary),
         data_dir: lossy(&daemon.data_dir),
         started_at: daemon.started_at,
+        engine: None,
         stacks,
         problems,
     }))

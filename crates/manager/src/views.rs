@@ -156,7 +156,7 @@ fn instance(
         ready: instance.ready,
         node: node.clone(),
         pid: instance.pid,
-        container_id: None,
+        container_id: instance.container_id.clone(),
         restarts: instance.attempt.saturating_sub(1),
         started_at: instance.started_at,
         ended_at: instance.end.as_ref().map(|end| end.at),

@@ -13,7 +13,8 @@ use crate::rollout::{Failure, Phase, RolloutKind, RolloutState};
 use crate::spec::StackSpec;
 use crate::wait::Wait;
 use crate::{
-    InstanceId, Millis, NodeName, RevisionNumber, RolloutId, ServiceName, SlotNumber, StackName, Timestamp,
+    Digest, InstanceId, Millis, NodeName, RevisionNumber, RolloutId, ServiceName, SlotNumber, StackName,
+    Timestamp,
 };
 
 /// The body of every answer that is not 2xx.
@@ -89,6 +90,12 @@ pub struct UpRequest {
     /// In the file, under a profile that is not active. They are no orphans.
     #[serde(default)]
     pub inactive: Vec<ServiceName>,
+    /// The bytes of configs and secrets in base64, by the digests that `spec` names.
+    #[serde(default)]
+    pub files: BTreeMap<Digest, String>,
+    /// The socket of the engine that has the images.
+    #[serde(default)]
+    pub engine: Option<PathBuf>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -348,6 +355,9 @@ pub struct DaemonStatus {
     pub data_dir: PathBuf,
     /// Changes with every start and upgrade.
     pub started_at: Timestamp,
+    /// The socket of the Docker engine that it uses, once a stack has needed one.
+    #[serde(default)]
+    pub engine: Option<PathBuf>,
     pub stacks: u32,
     pub problems: Vec<String>,
 }

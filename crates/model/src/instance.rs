@@ -1,7 +1,8 @@
-//! One run of a process in a slot, as the agent records and reports it.
+//! One run of a process or a container in a slot, as the agent records and reports it.
 
 use std::collections::BTreeMap;
 use std::fmt;
+use std::net::IpAddr;
 
 use serde::{Deserialize, Serialize};
 
@@ -21,7 +22,12 @@ pub struct Instance {
     /// Whether it gets traffic now. Only a running instance is ready, and a job never is.
     pub ready: bool,
     pub pid: Option<u32>,
-    /// The port on the host for each target.
+    #[serde(default)]
+    pub container_id: Option<String>,
+    /// Where the node reaches it. `None` is the loopback address.
+    #[serde(default)]
+    pub address: Option<IpAddr>,
+    /// The port at that address for each target.
     pub ports: BTreeMap<u16, u16>,
     pub created_at: Timestamp,
     pub started_at: Option<Timestamp>,

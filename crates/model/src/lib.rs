@@ -4,6 +4,7 @@
 //! `#[serde(default)]`; never rename or remove one.
 
 pub mod api;
+pub mod container;
 pub mod event;
 pub mod instance;
 pub mod limits;

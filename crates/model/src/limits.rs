@@ -7,6 +7,9 @@ pub const REPLICAS_PER_SERVICE: u32 = 5_000;
 pub const PORTS_PER_STACK: usize = 2_000;
 pub const BUNDLE_BYTES: u64 = 2 << 30;
 pub const BUNDLE_FILES: u64 = 500_000;
+/// A config or a secret, and all of a stack's together. They travel in the request.
+pub const FILE_BYTES: usize = 4 << 20;
+pub const FILE_BYTES_PER_STACK: usize = 16 << 20;
 pub const REQUEST_BYTES: usize = 32 << 20;
 
 pub const KEPT_REVISIONS: usize = 20;

@@ -2,6 +2,7 @@
 //!
 //! Messages arrive in order or not at all. After a break both sides send their whole state again.
 
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
@@ -9,7 +10,7 @@ use serde::{Deserialize, Serialize};
 use crate::instance::{Instance, StopReason};
 use crate::slot::Pin;
 use crate::spec::Launch;
-use crate::{Generation, Millis, SlotKey, StackName, Timestamp};
+use crate::{Generation, Millis, RevisionNumber, ServiceName, SlotKey, StackName, Timestamp};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -18,10 +19,22 @@ pub enum ToAgent {
     Assign(Vec<Assignment>),
     /// Drops the records and logs of slots. Refused for one with a pin or an instance left.
     Forget(Vec<SlotKey>),
-    /// Deletes the slots' data folders of a stack. Refused while it has an instance left.
+    /// What a stack needs on the engine. It comes before the assignments that rely on it.
+    Provide(Provision),
+    /// Deletes a stack's data folders and volumes, but no external one. Refused while it has an instance left.
     DeleteData(StackName),
     /// Asks for a report, even an empty one. It comes after all that was sent before has been done.
     Sync,
+}
+
+/// All that a stack keeps on the engine beside its instances. What is no longer named goes, except volumes.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Provision {
+    pub stack: StackName,
+    /// Each container service's launches: the wanted one first, then those that run or are the way back.
+    pub services: BTreeMap<ServiceName, Vec<Arc<Launch>>>,
+    /// The ids of the images of every kept revision.
+    pub images: BTreeSet<String>,
 }
 
 /// What a slot should run. Instances of a pin that is not listed are drained and stopped.
@@ -39,6 +52,14 @@ pub struct Assignment {
     pub hold_until: Option<Timestamp>,
     /// A rollout or `down` is at work on the slot. Only then may the agent stop what it has no record of.
     pub is_moving: bool,
+    /// The slot is next in line. The agent may prepare an instance for it, but starts nothing.
+    pub upcoming: Option<Upcoming>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Upcoming {
+    pub revision: RevisionNumber,
+    pub launch: Arc<Launch>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -59,6 +80,8 @@ pub struct Report {
     pub forgotten: Vec<SlotKey>,
     /// Answers `DeleteData`, with the error if it failed.
     pub deleted_data: Vec<(StackName, Option<String>)>,
+    /// Stacks that still have a container, network or image tag of ours. Every report repeats it.
+    pub provisioned: BTreeSet<StackName>,
     /// Why the agent cannot go on, such as a full disk. Every report repeats it while it lasts.
     pub problem: Option<String>,
 }

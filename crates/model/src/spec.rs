@@ -1,14 +1,15 @@
 //! A fully resolved stack: the content of a revision.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
+use crate::container::ContainerSpec;
 use crate::policy::{RestartPolicy, UpdatePolicy};
 use crate::port::{Port, Transport};
-use crate::{Digest, Millis, ServiceName};
+use crate::{Digest, Millis, RevisionNumber, ServiceName};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct StackSpec {
@@ -37,6 +38,15 @@ pub struct ServiceSpec {
     pub keep_on_rollback: Option<bool>,
     /// Whether an update's first batch stands alone for `monitor`.
     pub canary: bool,
+    /// Those of `depends_on` with `required: false`: this service starts even if they have failed.
+    #[serde(default)]
+    pub optional: BTreeSet<ServiceName>,
+    /// Replacing one of these replaces this service too: `depends_on.restart`, and shared namespaces.
+    #[serde(default)]
+    pub restarts_with: BTreeSet<ServiceName>,
+    /// Read-only bind-mounted files as they were when the launch was new, to tell drift by.
+    #[serde(default)]
+    pub bound_files: BTreeMap<PathBuf, Digest>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -66,12 +76,16 @@ pub struct Launch {
     /// Raised by `--force-recreate`, so that the launch differs. The manager sets it.
     #[serde(default)]
     pub recreated: u64,
+    /// For each of `restarts_with`, the revision that brought its launch. The manager sets it.
+    #[serde(default)]
+    pub follows: BTreeMap<ServiceName, RevisionNumber>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Driver {
     Process(ProcessSpec),
+    Docker(Box<ContainerSpec>),
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -131,6 +145,9 @@ impl ServiceSpec {
             max_failed_slots: None,
             keep_on_rollback: None,
             canary: true,
+            optional: BTreeSet::new(),
+            restarts_with: BTreeSet::new(),
+            bound_files: BTreeMap::new(),
         }
     }
 }
@@ -151,6 +168,7 @@ impl Launch {
             stop_grace: Millis::seconds(10),
             data: false,
             recreated: 0,
+            follows: BTreeMap::new(),
         }
     }
 
@@ -160,12 +178,31 @@ impl Launch {
         published.map(|port| port.target).chain(self.expose.iter().copied())
     }
 
+    pub fn container(&self) -> Option<&ContainerSpec> {
+        match &self.driver {
+            Driver::Docker(container) => Some(container),
+            Driver::Process(_) => None,
+        }
+    }
+
+    /// The TCP ports on which calls to the service's name go through the proxy.
+    pub fn named_ports(&self) -> BTreeSet<u16> {
+        let anchored = self.container().filter(|container| container.anchored().next().is_some());
+        anchored
+            .iter()
+            .flat_map(|container| self.tcp_targets().chain(container.image.exposed.iter().copied()))
+            .collect()
+    }
+
     pub fn is_stateful(&self) -> bool {
-        self.data
+        self.data || self.container().is_some_and(ContainerSpec::is_stateful)
     }
 
     /// Why two instances cannot run side by side on a node, if they cannot.
     pub fn exclusive_because(&self) -> Option<String> {
+        if let Some(reason) = self.container().and_then(ContainerSpec::exclusive_because) {
+            return Some(reason.to_owned());
+        }
         let port = self.ports.iter().find(|port| !port.is_proxied())?;
         let kind = if port.transport == Transport::Udp { "UDP" } else { "host-mode" };
         Some(format!(
@@ -177,6 +214,13 @@ impl Launch {
     pub fn bundle(&self) -> Option<&Digest> {
         match &self.driver {
             Driver::Process(process) => process.bundle.as_ref(),
+            Driver::Docker(_) => None,
         }
+    }
+
+    /// Every blob that an instance needs.
+    pub fn blobs(&self) -> impl Iterator<Item = &Digest> {
+        let files = self.container().into_iter().flat_map(|container| &container.files);
+        files.map(|file| &file.content).chain(self.bundle())
     }
 }

@@ -43,6 +43,7 @@ fn assignment(state: &StackState, slot: &Slot) -> Option<Assignment> {
         drain: state.current_service(service).or_else(last_spec).and_then(|spec| spec.drain),
         hold_until: hold_until(state, slot),
         is_moving: is_moving(state, slot),
+        upcoming: None,
     })
 }
 

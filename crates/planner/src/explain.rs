@@ -1,9 +1,10 @@
 //! Says what a proposal would change and why, for `plan`.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use model::ServiceName;
 use model::api::{Action, ServicePlan};
+use model::container::{ContainerSpec, FileMount};
 use model::policy::{FailureAction, Order};
 use model::port::Port;
 use model::rollout::{Rollout, ServiceRollout};
@@ -103,11 +104,17 @@ fn changed<'a>(keys: impl IntoIterator<Item = (&'a str, bool)>) -> impl Iterator
 }
 
 fn launch_differences(old: &Launch, new: &Launch) -> Vec<String> {
-    let (Driver::Process(was), Driver::Process(is)) = (&old.driver, &new.driver);
-    let mut reasons: Vec<_> = changed([
-        ("bundle", was.bundle != is.bundle),
-        ("command", was.command != is.command),
-        ("working_dir", was.working_dir != is.working_dir),
+    let mut reasons = match (&old.driver, &new.driver) {
+        (Driver::Process(was), Driver::Process(is)) => changed([
+            ("bundle", was.bundle != is.bundle),
+            ("command", was.command != is.command),
+            ("working_dir", was.working_dir != is.working_dir),
+        ])
+        .collect(),
+        (Driver::Docker(was), Driver::Docker(is)) => container_differences(was, is),
+        _ => vec!["driver changed".to_owned()],
+    };
+    reasons.extend(changed([
         ("ports", old.ports != new.ports),
         ("expose", old.expose != new.expose),
         ("ready", old.ready != new.ready),
@@ -117,8 +124,7 @@ fn launch_differences(old: &Launch, new: &Launch) -> Vec<String> {
         ("stop_signal", old.stop_signal != new.stop_signal),
         ("stop_grace_period", old.stop_grace != new.stop_grace),
         ("data", old.data != new.data),
-    ])
-    .collect();
+    ]));
 
     // Values may be secret, so only names are shown.
     let removed = old.environment.keys().filter(|name| !new.environment.contains_key(*name));
@@ -130,15 +136,46 @@ fn launch_differences(old: &Launch, new: &Launch) -> Vec<String> {
     if !variables.is_empty() {
         reasons.push(format!("environment: {}", variables.join(", ")));
     }
+    let follows = new.follows.iter().filter(|(name, since)| old.follows.get(*name) != Some(since));
+    reasons.extend(follows.map(|(name, _)| format!("it is replaced whenever {name} is")));
     if old.recreated != new.recreated {
         reasons.push("--force-recreate".to_owned());
     }
     reasons
 }
 
+fn container_differences(old: &ContainerSpec, new: &ContainerSpec) -> Vec<String> {
+    let (was, is) = (&old.image, &new.image);
+    let short = |id: &str| id.trim_start_matches("sha256:").chars().take(12).collect::<String>();
+    let image = match (&was.id, &is.id) {
+        _ if was.name != is.name => Some(format!("image: {} to {}", was.name, is.name)),
+        (_, None) => Some(format!("image: {} has yet to be pulled or built, and may differ", is.name)),
+        (Some(before), Some(now)) if before == now => None,
+        (before, Some(now)) => Some(format!(
+            "image: {} has moved from {} to {}",
+            is.name,
+            short(before.as_deref().unwrap_or("")),
+            short(now)
+        )),
+    };
+    let keys: BTreeSet<_> = old.settings.keys().chain(new.settings.keys()).collect();
+    let settings = keys.into_iter().map(|key| (key.as_str(), old.settings.get(key) != new.settings.get(key)));
+    let typed = [
+        ("container_name", old.name != new.name),
+        ("volumes", old.mounts != new.mounts),
+        ("networks", old.networking != new.networking),
+        ("shared namespaces", (&old.joins, old.is_joined) != (&new.joins, new.is_joined)),
+    ];
+    let files = old.files.iter().filter(|file| !new.files.contains(file));
+    let files = files.chain(new.files.iter().filter(|file| !old.files.contains(file)));
+    let kind = |file: &FileMount| if file.is_secret { "secret" } else { "config" };
+    let files: BTreeSet<_> = files.map(|file| format!("{} {} changed", kind(file), file.name)).collect();
+    image.into_iter().chain(changed(settings.chain(typed))).chain(files).collect()
+}
+
 fn setting_differences(old: &ServiceSpec, new: &ServiceSpec) -> impl Iterator<Item = String> {
     changed([
-        ("depends_on", old.depends_on != new.depends_on),
+        ("depends_on", (&old.depends_on, &old.optional) != (&new.depends_on, &new.optional)),
         ("update_config", old.update != new.update),
         ("rollback_config", old.rollback != new.rollback),
         ("ready_deadline", old.ready_deadline != new.ready_deadline),

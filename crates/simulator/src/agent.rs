@@ -56,7 +56,7 @@ impl Agent {
                     }
                 }
             }
-            ToAgent::Sync | ToAgent::DeleteData(_) => self.owes_report = true,
+            ToAgent::Sync | ToAgent::DeleteData(_) | ToAgent::Provide(_) => self.owes_report = true,
         }
     }
 

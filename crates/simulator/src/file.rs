@@ -51,7 +51,7 @@ pub fn job(service: &str) -> Service {
 }
 
 pub(crate) fn command(launch: &Launch) -> &[String] {
-    let Driver::Process(process) = &launch.driver;
+    let Driver::Process(process) = &launch.driver else { unreachable!("only processes are simulated") };
     &process.command
 }
 
@@ -70,7 +70,9 @@ impl Service {
     /// Other code. A world takes a release's behaviour from the first file that names it.
     pub fn release(&self, release: &str, behaviour: Behaviour) -> Self {
         let service = self.launch(|launch| {
-            let Driver::Process(process) = &mut launch.driver;
+            let Driver::Process(process) = &mut launch.driver else {
+                unreachable!("only processes are simulated")
+            };
             process.command[1] = release.to_owned();
         });
         Self { behaviour, ..service }

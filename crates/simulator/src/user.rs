@@ -28,6 +28,8 @@ impl World {
             no_deps: false,
             force_recreate: false,
             remove_orphans: false,
+            files: Default::default(),
+            engine: None,
             inactive: Vec::new(),
         }
     }

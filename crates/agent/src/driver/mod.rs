@@ -19,6 +19,8 @@ use crate::backoff::Backoff;
 use crate::probe::Outcome;
 use crate::resolver::{Observation, SlotRecord};
 
+const NO_DOCKER: &str = "this build has no Docker driver";
+
 /// What a driver needs to know of an instance.
 #[derive(Clone, Debug)]
 pub struct Target {
@@ -54,6 +56,7 @@ impl Drivers {
     /// Whether `fetch` has nothing to do.
     pub fn is_fetched(&self, launch: &Launch) -> bool {
         match &launch.driver {
+            Driver::Docker(_) => true,
             Driver::Process(spec) => {
                 spec.bundle.as_ref().is_none_or(|digest| self.process.bundles.has(digest))
             }
@@ -63,6 +66,7 @@ impl Drivers {
     /// The slow part of preparing.
     pub async fn fetch(&self, launch: &Launch) -> Result<(), String> {
         match &launch.driver {
+            Driver::Docker(_) => Ok(()),
             Driver::Process(spec) => match &spec.bundle {
                 Some(digest) => self.process.bundles.unpack(digest).await,
                 None => Ok(()),
@@ -73,6 +77,7 @@ impl Drivers {
     /// The quick part. It needs no undoing if its result is never stored.
     pub fn prepare(&self, target: &Target) -> Observation {
         let ports = match &target.launch.driver {
+            Driver::Docker(_) => Err(NO_DOCKER.into()),
             Driver::Process(_) => self.process.prepare(target),
         };
         ports.map_or_else(Observation::CouldNotStart, |ports| Observation::Prepared { ports })
@@ -80,7 +85,9 @@ impl Drivers {
 
     /// Tries until the answer is certain.
     pub async fn start(&self, target: &Target) -> Observation {
-        let Driver::Process(spec) = &target.launch.driver;
+        let Driver::Process(spec) = &target.launch.driver else {
+            return Observation::CouldNotStart(NO_DOCKER.into());
+        };
         let mut backoff = Backoff::default();
         loop {
             match self.supervisor.start(self.process.spawn(target, spec, &spec.command)).await {
@@ -114,7 +121,7 @@ impl Drivers {
 
     /// Runs a healthcheck's command once.
     pub async fn check(&self, target: &Target, command: &[String], timeout: Millis) -> Outcome {
-        let Driver::Process(spec) = &target.launch.driver;
+        let Driver::Process(spec) = &target.launch.driver else { return Outcome::Unknown(NO_DOCKER.into()) };
         run_check(self.process.spawn(target, spec, command), timeout).await
     }
 

@@ -339,6 +339,8 @@ impl Run {
             state: InstanceState::Preparing,
             ready: false,
             pid: None,
+            container_id: None,
+            address: None,
             ports: BTreeMap::new(),
             created_at: now,
             started_at: None,

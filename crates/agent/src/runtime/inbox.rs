@@ -62,6 +62,7 @@ impl Inbox {
                 }
             }
             ToAgent::DeleteData(stack) => drop(pending.delete_data.insert(stack)),
+            ToAgent::Provide(_) => {}
             ToAgent::Sync => pending.sync = true,
         }
         self.arrived.notify_one();
@@ -110,6 +111,7 @@ mod tests {
             drain: None,
             hold_until: None,
             is_moving: false,
+            upcoming: None,
         }
     }
 

@@ -207,6 +207,7 @@ mod tests {
                 drain: None,
                 hold_until: None,
                 is_moving: false,
+                upcoming: None,
             })
             .unwrap();
         record

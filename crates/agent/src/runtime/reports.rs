@@ -152,6 +152,7 @@ impl Node {
             slots: due.filter_map(|(key, _)| of_slot(key)).collect(),
             forgotten: std::mem::take(&mut outbox.forgotten),
             deleted_data: std::mem::take(&mut outbox.deleted_data).into_iter().collect(),
+            provisioned: BTreeSet::new(),
             problem,
         };
         for key in &report.forgotten {

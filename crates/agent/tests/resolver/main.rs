@@ -77,6 +77,7 @@ impl Scene {
             drain: None,
             hold_until: None,
             is_moving: false,
+            upcoming: None,
         }
     }
 

@@ -138,8 +138,9 @@ fn pack_bundles(
         };
         match packed.entry(folder).or_insert_with(|| pack(folder)) {
             Ok(digest) => {
-                let Driver::Process(process) = &mut Arc::make_mut(&mut service.launch).driver;
-                process.bundle = Some(digest.clone());
+                if let Driver::Process(process) = &mut Arc::make_mut(&mut service.launch).driver {
+                    process.bundle = Some(digest.clone());
+                }
             }
             Err(cause) => {
                 let cause = match node.span.substituted {
