@@ -26,6 +26,7 @@ mod diagnostics;
 mod discover;
 mod dotenv;
 mod environment;
+mod inputs;
 mod interpolate;
 mod lower;
 mod merge;
@@ -47,6 +48,7 @@ use std::collections::BTreeMap;
 use std::path::PathBuf;
 
 pub use diagnostics::{Diagnostic, Diagnostics, Severity};
+pub use inputs::{Build, ImageFacts, ImageRequest, Inputs, PullPolicy};
 pub use project::{Project, load, project_name};
 
 /// What the command line and the caller's surroundings say. The loader never reads the process's own

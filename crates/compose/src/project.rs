@@ -1,17 +1,17 @@
 //! Runs the stages in order, and holds the result.
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::sync::Arc;
 
 use model::api::ApiError;
 use model::spec::StackSpec;
-use model::{Digest, ServiceName, StackName};
+use model::{ServiceName, StackName};
 
 use crate::budget::Reported;
 use crate::schema::FILE;
 use crate::source::{Kind, Source};
 use crate::tree::Node;
-use crate::{Context, Diagnostics, Options};
+use crate::{Context, Diagnostics, Inputs, Options};
 use crate::{assemble, check, consistency, defaults, discover, environment, lower, print, profiles, yaml};
 
 /// A loaded project: merged, in long syntax, with only its active services.
@@ -149,13 +149,9 @@ impl Project {
         if diagnostics.has_errors() { Err(diagnostics) } else { Ok(()) }
     }
 
-    /// Lowers the project to what a revision holds, with all the warnings. `pack` turns a bundle
-    /// folder into its digest; it is called once for each folder, and only if nothing else is wrong.
-    pub fn resolve(
-        &self,
-        pack: &mut dyn FnMut(&Path) -> Result<Digest, String>,
-    ) -> Result<(StackSpec, Diagnostics), Diagnostics> {
-        lower::resolve(self, pack)
+    /// Lowers the project to what a revision holds, with all the warnings.
+    pub fn resolve(&self, inputs: &mut dyn Inputs) -> Result<(StackSpec, Diagnostics), Diagnostics> {
+        lower::resolve(self, &mut |folder| inputs.bundle(folder))
     }
 
     /// Points the daemon's refusal at the line of its subject.
