@@ -68,6 +68,15 @@ impl DataDir {
         self.stores().join("agent.db")
     }
 
+    pub fn docker_store(&self) -> PathBuf {
+        self.stores().join("docker.db")
+    }
+
+    /// The key that configs and secrets are encrypted with.
+    pub fn secrets_key(&self) -> PathBuf {
+        self.stores().join("secrets.key")
+    }
+
     pub fn blobs(&self) -> PathBuf {
         self.0.join("blobs")
     }

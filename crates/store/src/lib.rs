@@ -5,11 +5,13 @@ mod error;
 mod mark;
 mod sqlite;
 mod txn;
+mod vault;
 
 pub use blobs::{BlobError, Blobs};
 pub use error::StoreError;
 pub use sqlite::{FORMAT, SqliteStore};
 pub use txn::{Compare, Entry, MAX_OPS, MAX_TXN_BYTES, Op, Txn, Version};
+pub use vault::{Vault, VaultError};
 
 /// Every call blocks.
 pub trait Store: Send {
