@@ -1,27 +1,31 @@
 //! The manager's link to the agent in its own process.
 
+use std::path::PathBuf;
 use std::pin::Pin;
+use std::sync::Arc;
 
 use agent::Agent;
-use ipc::DataDir;
+use docker::Stacks;
 use manager::{ListenError, Node};
-use model::api::{LogLine, LogQuery};
+use model::api::{ApiError, LogLine, LogQuery};
 use model::names::InvalidName;
 use model::node::ToAgent;
 use model::port::Listen;
-use model::{NodeName, StackName};
+use model::spec::Launch;
+use model::{NodeName, ServiceName, StackName};
 use tokio::sync::mpsc::Receiver;
 
 pub struct LocalNode {
     name: NodeName,
-    data_dir: DataDir,
+    data_dir: ipc::DataDir,
     agent: Agent,
+    stacks: Stacks,
 }
 
 impl LocalNode {
-    pub fn new(data_dir: DataDir, agent: Agent) -> Result<Self, InvalidName> {
+    pub fn new(data_dir: ipc::DataDir, agent: Agent, stacks: Stacks) -> Result<Self, InvalidName> {
         let host = std::fs::read_to_string("/proc/sys/kernel/hostname").unwrap_or_default();
-        Ok(Self { name: host.trim().parse().or_else(|_| "local".parse())?, data_dir, agent })
+        Ok(Self { name: host.trim().parse().or_else(|_| "local".parse())?, data_dir, agent, stacks })
     }
 }
 
@@ -45,6 +49,16 @@ impl Node for LocalNode {
                 agent::ListenError::Other(message) => ListenError::Other(message),
             })
         })
+    }
+
+    fn check<'a>(
+        &'a self,
+        stack: &'a StackName,
+        engine: Option<PathBuf>,
+        launches: Vec<(ServiceName, Arc<Launch>)>,
+        dry_run: bool,
+    ) -> Pin<Box<dyn Future<Output = Result<(), ApiError>> + Send + 'a>> {
+        Box::pin(self.stacks.check(stack, engine, launches, dry_run))
     }
 
     fn logs(&self, stack: StackName, query: LogQuery) -> Receiver<LogLine> {

@@ -13,10 +13,11 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use agent::Agent;
+use docker::Stacks;
 use ipc::DataDir;
 use manager::Manager;
 use model::api::ApiError;
-use store::Blobs;
+use store::{Blobs, Vault};
 use supervisor::Supervisor;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::{mpsc, oneshot};
@@ -37,6 +38,10 @@ pub enum DaemonError {
     Store(#[from] store::StoreError),
     #[error(transparent)]
     Blob(#[from] store::BlobError),
+    #[error(transparent)]
+    Vault(#[from] store::VaultError),
+    #[error(transparent)]
+    Docker(#[from] docker::StacksError),
     #[error(transparent)]
     Manager(#[from] manager::RecordError),
     #[error(transparent)]
@@ -100,21 +105,24 @@ enum Ending {
 
 async fn serve(data_dir: &DataDir) -> Result<Ending, DaemonError> {
     let stop_signals = StopSignals::new().map_err(failed_to("handle signals"))?;
-    // Both stores are read before any helper is started or told anything.
+    // The stores are opened before any helper is started or told anything.
     let blobs = Blobs::open(&data_dir.blobs())?;
     let loaded = Manager::load(stores::open(data_dir, &data_dir.manager_store())?, blobs.clone())?;
     let agent_store = stores::open(data_dir, &data_dir.agent_store())?;
+    let docker_store = stores::open(data_dir, &data_dir.docker_store())?;
+    let vault = Vault::open(&data_dir.secrets_key())?;
 
     let (supervisor, notices) = Supervisor::attach(data_dir.clone());
+    let stacks = Stacks::open(data_dir.clone(), docker_store, supervisor.clone())?;
     let (agent, reports) = Agent::start(data_dir.clone(), agent_store, blobs, supervisor.clone(), notices)?;
-    let node = LocalNode::new(data_dir.clone(), agent)
+    let node = LocalNode::new(data_dir.clone(), agent, stacks.clone())
         .map_err(|cause| failed_to("name this node")(io::Error::other(cause)))?;
-    let manager = loaded.start(Arc::new(node), reports).map_err(failed_to("start the manager"))?;
+    let manager = loaded.start(vault, Arc::new(node), reports).map_err(failed_to("start the manager"))?;
 
     let socket = data_dir.api_socket();
     let listener = ipc::listen(&socket).map_err(failed_to(format!("listen at {}", socket.display())))?;
     let (instruct, instructions) = mpsc::channel(1);
-    let router = routes::router(data_dir, manager.clone(), supervisor.clone(), instruct);
+    let router = routes::router(data_dir, manager.clone(), supervisor.clone(), stacks, instruct);
     let (close, closing) = oneshot::channel::<()>();
     let server = axum::serve(listener, router).with_graceful_shutdown(async { drop(closing.await) });
     let server = tokio::spawn(server.into_future());

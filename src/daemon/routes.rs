@@ -1,6 +1,6 @@
 //! The routes under `/v1/daemon`, which concern the process and not the stacks.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -32,6 +32,7 @@ struct Daemon {
     started_at: Timestamp,
     manager: Manager,
     supervisor: Supervisor,
+    stacks: docker::Stacks,
     instruct: mpsc::Sender<Instruction>,
 }
 
@@ -40,6 +41,7 @@ pub fn router(
     data_dir: &DataDir,
     manager: Manager,
     supervisor: Supervisor,
+    stacks: docker::Stacks,
     instruct: mpsc::Sender<Instruction>,
 ) -> Router {
     let daemon = Daemon {
@@ -48,6 +50,7 @@ pub fn router(
         started_at: Timestamp::now(),
         manager: manager.clone(),
         supervisor,
+        stacks,
         instruct,
     };
     Router::new()
@@ -68,7 +71,7 @@ async fn status(State(daemon): State<Arc<Daemon>>) -> Result<Json<DaemonStatus>,
         Vec::new()
     });
     // JSON has no form for a path that is not UTF-8.
-    let lossy = |path: &PathBuf| PathBuf::from(&*path.to_string_lossy());
+    let lossy = |path: &Path| PathBuf::from(&*path.to_string_lossy());
     Ok(Json(DaemonStatus {
         pid: std::process::id(),
         helper_pids,
@@ -76,7 +79,7 @@ async fn status(State(daemon): State<Arc<Daemon>>) -> Result<Json<DaemonStatus>,
         binary: lossy(&daemon.binary),
         data_dir: lossy(&daemon.data_dir),
         started_at: daemon.started_at,
-        engine: None,
+        engine: daemon.stacks.connection().borrow().as_ref().map(|known| lossy(known.engine.socket())),
         stacks,
         problems,
     }))

@@ -28,7 +28,7 @@ impl Store for Fused {
     }
 
     fn commit(&mut self, txn: &Txn) -> Result<Version, StoreError> {
-        // Both stores count down the same file.
+        // All stores count down the same file.
         static COUNTING: Mutex<()> = Mutex::new(());
         let version = self.store.commit(txn)?;
         let _counting = COUNTING.lock().unwrap_or_else(PoisonError::into_inner);

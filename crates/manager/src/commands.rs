@@ -2,8 +2,10 @@
 
 use model::api::{Accepted, ApiError, Plan, UpRequest};
 use model::port::{Listen, Port};
-use model::{StackName, Timestamp};
+use model::spec::Launch;
+use model::{ServiceName, StackName, Timestamp};
 use planner::{Command, Heard, Proposal, StackState};
+use store::Blobs;
 use tokio::sync::oneshot;
 
 use crate::control::Control;
@@ -55,6 +57,24 @@ fn propose(state: &StackState, heard: &Heard, mut command: Command) -> Result<Pr
     Ok(proposal)
 }
 
+/// A revision names only what is already stored.
+fn check_content(blobs: &Blobs, service: &ServiceName, launch: &Launch) -> Result<(), ApiError> {
+    if let Some(container) = launch.container().filter(|container| container.image.id.is_none()) {
+        return Err(
+            ApiError::refused(format!("the image {} has no id", container.image.name)).about(service, None)
+        );
+    }
+    for digest in launch.blobs() {
+        if !blobs.touch(digest).map_err(ApiError::internal)? {
+            let error = ApiError::refused(format!(
+                "a bundle, config or secret of {service} is not in the blob store"
+            ));
+            return Err(error.hint("`rollwright up` stores it from your files").about(service, None));
+        }
+    }
+    Ok(())
+}
+
 impl Control {
     pub async fn carry_out(&mut self, order: Order, as_of: Timestamp) {
         let (Order::Plan(name, ..) | Order::Submit(name, ..) | Order::Down { stack: name, .. }) = &order;
@@ -104,15 +124,7 @@ impl Control {
         tracked.needs_pass = true;
         if proposal.starts_rollout() {
             for (service, spec) in &proposal.spec.services {
-                if let Some(digest) = spec.launch.bundle()
-                    && !self.records.blobs().touch(digest).map_err(ApiError::internal)?
-                {
-                    let error =
-                        ApiError::refused(format!("the bundle of {service} is not in the blob store"));
-                    return Err(error
-                        .hint("`rollwright up` uploads it from its folder")
-                        .about(service, None));
-                }
+                check_content(self.records.blobs(), service, &spec.launch)?;
             }
             // The proxied ones are bound for good, just below.
             ports::check(&tracked.state, &proposal.spec, others, |port| !port.is_proxied())?;

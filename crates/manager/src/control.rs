@@ -116,7 +116,15 @@ impl Control {
         (self.as_of, self.node_problem) = (report.as_of, report.problem);
         self.probing_since = report.probing_since;
         self.awaits_report = self.as_of.is_none();
-        for tracked in self.stacks.values_mut() {
+        for name in &report.provisioned {
+            Self::tracked(&mut self.stacks, name);
+        }
+        for (name, tracked) in &mut self.stacks {
+            let is_provisioned = report.provisioned.contains(name);
+            // Only `down` waits for it. A stack that is merely unknown here is left as it is.
+            tracked.needs_pass |=
+                tracked.is_provisioned != is_provisioned && tracked.state.stack.removal.is_some();
+            tracked.is_provisioned = is_provisioned;
             tracked.heard.as_of = self.as_of.unwrap_or(tracked.heard.as_of);
             tracked.heard.probing_since = self.probing_since;
             tracked.needs_pass |= tracked.wake_at.is_some_and(|at| at <= tracked.heard.as_of);

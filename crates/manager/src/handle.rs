@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use model::api::{ApiError, ErrorKind};
 use model::node::Report;
-use store::{Blobs, Store};
+use store::{Blobs, Store, Vault};
 use tokio::sync::{mpsc, oneshot, watch};
 
 use crate::commands::{Order, Reply};
@@ -20,6 +20,7 @@ pub struct Manager {
     /// Marked whenever anything that a client can see may have changed.
     pub(crate) changes: watch::Receiver<()>,
     pub(crate) blobs: Blobs,
+    pub(crate) vault: Vault,
     pub(crate) node: Arc<dyn Node>,
 }
 
@@ -31,10 +32,16 @@ pub struct Loaded {
 
 impl Loaded {
     /// Starts the control loop. Call it within a multi-thread runtime.
-    pub fn start(self, node: Arc<dyn Node>, reports: mpsc::Receiver<Report>) -> io::Result<Manager> {
+    pub fn start(
+        self,
+        vault: Vault,
+        node: Arc<dyn Node>,
+        reports: mpsc::Receiver<Report>,
+    ) -> io::Result<Manager> {
         let (messages, inbox) = mpsc::channel(64);
         let (changed, changes) = watch::channel(());
-        let manager = Manager { messages, changes, blobs: self.records.blobs().clone(), node: node.clone() };
+        let manager =
+            Manager { messages, changes, vault, blobs: self.records.blobs().clone(), node: node.clone() };
         let control = Control::new(self.records, node, self.stacks, changed);
         let runtime = tokio::runtime::Handle::current();
         std::thread::Builder::new()

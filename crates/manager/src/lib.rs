@@ -6,6 +6,7 @@ mod handle;
 mod http;
 mod node;
 mod ports;
+mod preflight;
 mod records;
 mod tracked;
 mod views;

@@ -1,10 +1,14 @@
 //! What the manager needs from a node.
 
+use std::path::PathBuf;
+use std::sync::Arc;
+
 use futures_util::future::BoxFuture;
-use model::api::{LogLine, LogQuery};
+use model::api::{ApiError, LogLine, LogQuery};
 use model::node::ToAgent;
 use model::port::{BindError, Listen};
-use model::{NodeName, StackName};
+use model::spec::Launch;
+use model::{NodeName, ServiceName, StackName};
 use tokio::sync::mpsc::Receiver;
 
 pub trait Node: Send + Sync {
@@ -19,6 +23,15 @@ pub trait Node: Send + Sync {
         stack: &'a StackName,
         ports: Vec<Listen>,
     ) -> BoxFuture<'a, Result<(), ListenError>>;
+
+    /// Refuses container launches that the engine cannot run. Unless `dry_run`, it makes their images stay.
+    fn check<'a>(
+        &'a self,
+        stack: &'a StackName,
+        engine: Option<PathBuf>,
+        launches: Vec<(ServiceName, Arc<Launch>)>,
+        dry_run: bool,
+    ) -> BoxFuture<'a, Result<(), ApiError>>;
 
     fn logs(&self, stack: StackName, query: LogQuery) -> Receiver<LogLine>;
 }

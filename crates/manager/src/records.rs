@@ -210,8 +210,8 @@ impl Records {
     ) -> Result<(), BlobError> {
         let services =
             stacks.flat_map(|state| state.revisions.values()).flat_map(|r| r.spec.services.values());
-        let bundles = services.filter_map(|service| service.launch.bundle());
-        let keep: BTreeSet<Digest> = bundles.chain(self.specs.values()).cloned().collect();
+        let named = services.flat_map(|service| service.launch.blobs());
+        let keep: BTreeSet<Digest> = named.chain(self.specs.values()).cloned().collect();
         self.blobs.collect(&keep, unused_for)
     }
 }

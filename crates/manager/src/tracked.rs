@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use model::api::ApiError;
-use model::node::ToAgent;
+use model::node::{Provision, ToAgent};
 use model::port::Listen;
 use model::wait::Wait;
 use model::{Millis, ServiceName, Timestamp};
@@ -28,6 +28,10 @@ pub(crate) struct Tracked {
     pub data: DataDeletion,
     /// Set when a revision goes, whose blobs may then go too.
     pub freed_blobs: bool,
+    /// Whether the node says that the stack still has something on the engine.
+    pub is_provisioned: bool,
+    /// As the node was last told.
+    provision: Option<Provision>,
     /// The addresses that the node holds for the stack, if known.
     listens: Option<BTreeSet<Listen>>,
     /// A write failed, so `state` may be ahead of the store.
@@ -63,6 +67,8 @@ impl Tracked {
             removal_waiters: Vec::new(),
             data: DataDeletion::NotAsked,
             freed_blobs: false,
+            is_provisioned: false,
+            provision: None,
             listens: None,
             is_unsaved: false,
             is_assigned: false,
@@ -80,6 +86,7 @@ impl Tracked {
     pub fn is_spent(&self) -> bool {
         !self.exists()
             && !self.is_unsaved
+            && !self.is_provisioned
             && self.heard.slots.is_empty()
             && self.listens.as_ref().is_none_or(BTreeSet::is_empty)
     }
@@ -112,6 +119,13 @@ impl Tracked {
         }
         self.freed_blobs |=
             steps.iter().flat_map(|step| &step.0).any(|change| matches!(change, Change::DropRevision(_)));
+        if self.provision.is_none() || !steps.is_empty() {
+            let provision = planner::provision(&self.state);
+            if self.provision.as_ref() != Some(&provision) {
+                node.send(ToAgent::Provide(provision.clone()));
+                self.provision = Some(provision);
+            }
+        }
         let assignments = match std::mem::replace(&mut self.is_assigned, true) {
             true => planner::assignments(&self.state, steps),
             false => planner::all_assignments(&self.state),
@@ -167,7 +181,7 @@ impl Tracked {
             node.send(ToAgent::Forget(forget));
         }
         self.reserve(node, []).await?;
-        if pass.removed {
+        if pass.removed && !self.is_provisioned {
             self.finish_removal(records, node)?;
         }
         Ok(())

@@ -2,15 +2,17 @@
 
 use std::collections::BTreeSet;
 
-use model::node::{AssignedPin, Assignment};
+use model::node::{AssignedPin, Assignment, Upcoming};
 use model::port::{Listen, Port};
 use model::slot::{MoveKind, Slot};
 use model::{SlotKey, Timestamp};
 
+use crate::provision::upcoming;
 use crate::{Change, StackState, Step};
 
 pub fn all_assignments(state: &StackState) -> Vec<Assignment> {
-    state.slots.values().filter_map(|slot| assignment(state, slot)).collect()
+    let upcoming = upcoming(state);
+    state.slots.values().filter_map(|slot| assignment(state, slot, upcoming.get(&slot.name))).collect()
 }
 
 /// The assignments that these steps may have changed.
@@ -24,11 +26,19 @@ pub fn assignments(state: &StackState, steps: &[Step]) -> Vec<Assignment> {
             _ => {}
         }
     }
-    touched.into_iter().filter_map(|name| assignment(state, state.slots.get(name)?)).collect()
+    if touched.is_empty() {
+        return Vec::new();
+    }
+    let upcoming = upcoming(state);
+    let touched = touched.into_iter().chain(upcoming.keys()).collect::<BTreeSet<_>>();
+    touched
+        .into_iter()
+        .filter_map(|name| assignment(state, state.slots.get(name)?, upcoming.get(name)))
+        .collect()
 }
 
 /// `None` if a pin's revision is missing: saying nothing leaves the slot running as it is.
-fn assignment(state: &StackState, slot: &Slot) -> Option<Assignment> {
+fn assignment(state: &StackState, slot: &Slot, upcoming: Option<&Upcoming>) -> Option<Assignment> {
     let service = &slot.name.service;
     let pins = slot
         .pins()
@@ -43,7 +53,7 @@ fn assignment(state: &StackState, slot: &Slot) -> Option<Assignment> {
         drain: state.current_service(service).or_else(last_spec).and_then(|spec| spec.drain),
         hold_until: hold_until(state, slot),
         is_moving: is_moving(state, slot),
-        upcoming: None,
+        upcoming: upcoming.cloned(),
     })
 }
 

@@ -52,7 +52,7 @@ struct Goal {
     targets: BTreeMap<ServiceName, Target>,
     /// Services whose failed slots are tried again even if nothing else changes in them.
     scope: BTreeSet<ServiceName>,
-    orphans: Vec<ServiceName>,
+    warnings: Vec<String>,
 }
 
 impl Proposal {
@@ -154,7 +154,7 @@ fn proposal(state: &StackState, heard: &Heard, goal: Goal, requests: Vec<String>
         joins: unfinished.filter(|_| effect != Effect::Starts),
         supersedes: unfinished.filter(|_| effect == Effect::Starts),
         services: explain::services(state, &rollout, &all_work),
-        warnings: explain::warnings(state, &all_work, &goal.orphans),
+        warnings: explain::warnings(state, &all_work, goal.warnings),
     };
     Proposal { plan, spec: goal.spec, rollout, targets: goal.targets, effect }
 }
@@ -231,7 +231,7 @@ fn stay(state: &StackState, kind: RolloutKind) -> Result<Goal, ApiError> {
         spec: revision.spec.clone(),
         targets: stack.targets.clone(),
         scope: BTreeSet::new(),
-        orphans: Vec::new(),
+        warnings: Vec::new(),
     })
 }
 
@@ -260,7 +260,7 @@ fn up_goal(state: &StackState, request: &UpRequest) -> Result<Goal, ApiError> {
         targets: merged.spec.services.iter().map(target).collect(),
         spec: Arc::new(merged.spec),
         scope: merged.selected,
-        orphans: merged.orphans,
+        warnings: merged.warnings,
     })
 }
 

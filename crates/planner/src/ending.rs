@@ -10,7 +10,7 @@ use model::slot::{Pin, Slot};
 use model::{RevisionNumber, ServiceName};
 
 use crate::journal::Journal;
-use crate::{Change, work};
+use crate::{Change, keep, work};
 
 /// Enough to show a person. The failure counts come from the slots.
 const FAILURES_SHOWN: usize = 10;
@@ -52,15 +52,9 @@ fn with_earlier_cause(rollout: &Rollout, why: String) -> String {
 fn turn_back(journal: &mut Journal, mut rollout: Rollout, culprit: &ServiceName, reason: String) {
     let state = &*journal.state;
     let mut targets = state.stack.origins.clone();
-    for service in &rollout.services {
-        let Some(target) = service.target else { continue };
-        let keep =
-            state.service(target.revision, &service.name).is_some_and(|s| s.keep_on_rollback == Some(true));
-        if keep && service.changed && service.phase != Phase::Waiting && service.name != *culprit {
-            targets.insert(service.name.clone(), target);
-            rollout.kept.push(service.name.clone());
-        }
-    }
+    rollout.kept = keep::kept(state, journal.heard, &rollout, culprit);
+    let kept = rollout.services.iter().filter(|service| rollout.kept.contains(&service.name));
+    targets.extend(kept.filter_map(|service| Some((service.name.clone(), service.target?))));
     rollout.state = RolloutState::RollingBack;
     rollout.direction = Direction::Back;
     rollout.reason = Some(reason);

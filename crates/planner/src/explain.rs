@@ -4,15 +4,15 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use model::ServiceName;
 use model::api::{Action, ServicePlan};
-use model::container::{ContainerSpec, FileMount};
+use model::container::{Attachment, ContainerSpec, FileMount, Networking};
 use model::policy::{FailureAction, Order};
 use model::port::Port;
 use model::rollout::{Rollout, ServiceRollout};
 use model::spec::{Completion, Driver, Launch, ServiceSpec};
 
-use crate::StackState;
 use crate::leg::{Leg, Survey};
 use crate::work::Work;
+use crate::{StackState, keep};
 
 pub(crate) fn services(
     state: &StackState,
@@ -205,7 +205,7 @@ fn ready_by(launch: &Launch) -> String {
 pub(crate) fn warnings(
     state: &StackState,
     work: &BTreeMap<ServiceName, Work>,
-    orphans: &[ServiceName],
+    notes: Vec<String>,
 ) -> Vec<String> {
     let mut warnings = Vec::new();
     for (name, Work { leg, survey }) in work.iter().filter(|(_, work)| !work.is_empty()) {
@@ -240,14 +240,33 @@ pub(crate) fn warnings(
         if leg.order == Order::StartFirst && launch.is_stateful() {
             warnings.push(format!("{name}: start-first lets two instances share a slot's data for a moment"));
         }
-        if leg.spec.keep_on_rollback == Some(true) && !leg.goes_back && state.last_good().is_some() {
-            warnings.push(format!(
-                "{name}: keep_on_rollback leaves it on the new revision if another service fails"
-            ));
-        }
+        warnings.extend(unprotected_calls(work, leg));
     }
-    let orphan =
-        |name| format!("{name} is no longer in the file and keeps running; --remove-orphans removes it");
-    warnings.extend(orphans.iter().map(orphan));
+    let changing =
+        work.values().filter(|work| !work.is_empty() && work.changes(state) && !work.leg.goes_back);
+    let legs: Vec<&Leg> = changing.map(|work| &work.leg).filter(|_| state.last_good().is_some()).collect();
+    for (name, why) in keep::to_keep(state, &legs, |_| true) {
+        warnings.push(format!(
+            "{name}: keep_on_rollback leaves it on the new revision if another service fails, as {why}"
+        ));
+    }
+    warnings.extend(notes);
     warnings
+}
+
+/// Calls from other containers to one that is about to be replaced, where they bypass the proxy.
+fn unprotected_calls(work: &BTreeMap<ServiceName, Work>, leg: &Leg) -> Option<String> {
+    let (name, launch) = (&leg.name, &leg.spec.launch);
+    let container = launch.container().filter(|_| launch.completion != Completion::Required)?;
+    let is_called = work.values().any(|other| other.leg.spec.depends_on.contains_key(name));
+    let why = if container.attachments().iter().any(Attachment::has_fixed_address) {
+        "it has a fixed address"
+    } else if container.networking == Networking::Host {
+        "it uses the host's network"
+    } else if is_called && container.anchored().next().is_some() && launch.named_ports().is_empty() {
+        "it declares no TCP port; list its ports under `expose`"
+    } else {
+        return None;
+    };
+    Some(format!("{name}: calls from other services are neither drained nor held, as {why}"))
 }

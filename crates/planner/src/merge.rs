@@ -3,11 +3,11 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use model::ServiceName;
 use model::api::{ApiError, UpRequest};
 use model::limits::{PORTS_PER_STACK, REPLICAS_PER_SERVICE, SERVICES_PER_STACK};
 use model::port::{Listen, Port};
 use model::spec::{Launch, ServiceSpec, StackSpec};
+use model::{RevisionNumber, ServiceName};
 
 use crate::StackState;
 use crate::dependencies::Dependencies;
@@ -16,8 +16,8 @@ pub(crate) struct Merged {
     pub spec: StackSpec,
     /// The services that come from the file. The others stay as they are.
     pub selected: BTreeSet<ServiceName>,
-    /// Gone from the file, and left running.
-    pub orphans: Vec<ServiceName>,
+    /// About orphans and drift.
+    pub warnings: Vec<String>,
 }
 
 pub(crate) fn merge(state: &StackState, request: &UpRequest) -> Result<Merged, ApiError> {
@@ -39,7 +39,7 @@ pub(crate) fn merge(state: &StackState, request: &UpRequest) -> Result<Merged, A
         services.insert(name.clone(), ServiceSpec { launch, ..spec.clone() });
     }
 
-    let mut orphans = Vec::new();
+    let mut warnings = Vec::new();
     let stack = &state.stack;
     for name in stack.targets.keys().chain(stack.origins.keys()) {
         let Some(spec) = state.current_service(name).filter(|_| !services.contains_key(name)) else {
@@ -51,13 +51,19 @@ pub(crate) fn merge(state: &StackState, request: &UpRequest) -> Result<Merged, A
             if request.remove_orphans || !is_established {
                 continue;
             }
-            orphans.push(name.clone());
+            warnings.push(format!(
+                "{name} is no longer in the file and keeps running; --remove-orphans removes it"
+            ));
         }
         services.insert(name.clone(), spec.clone());
     }
+    follow(state, &mut services);
+    for (name, spec) in &mut services {
+        warnings.extend(drift(state, name, spec));
+    }
     let spec = StackSpec { services, stop_first_parallelism: request.spec.stop_first_parallelism };
     check(&spec, &selected)?;
-    Ok(Merged { spec, selected, orphans })
+    Ok(Merged { spec, selected, warnings })
 }
 
 pub(crate) fn no_such_service<'a>(
@@ -84,7 +90,8 @@ fn inherit(state: &StackState, name: &ServiceName, launch: &Launch, recreate: bo
 }
 
 fn heir(launch: &Launch, earlier: &Launch) -> Launch {
-    let mut heir = Launch { recreated: earlier.recreated, ..launch.clone() };
+    let mut heir =
+        Launch { recreated: earlier.recreated, follows: earlier.follows.clone(), ..launch.clone() };
     let mut choices: Vec<&Port> = earlier.ports.iter().collect();
     for port in heir.ports.iter_mut().filter(|port| port.host_port().is_none()) {
         let identity = |port: &Port| (port.target, port.host_ip, port.published, port.transport);
@@ -93,6 +100,53 @@ fn heir(launch: &Launch, earlier: &Launch) -> Launch {
         }
     }
     heir
+}
+
+/// Marks each launch with the launches that it restarts with, so that it differs exactly when one of them does.
+fn follow(state: &StackState, services: &mut BTreeMap<ServiceName, ServiceSpec>) {
+    for name in Dependencies::new(&*services).order() {
+        let leaders = services.get(&name).into_iter().flat_map(|spec| &spec.restarts_with);
+        let mark =
+            |leader: &ServiceName| Some((leader.clone(), mark(state, leader, &services.get(leader)?.launch)));
+        let follows = leaders.filter_map(mark).collect();
+        if let Some(spec) = services.get_mut(&name).filter(|spec| spec.launch.follows != follows) {
+            Arc::make_mut(&mut spec.launch).follows = follows;
+        }
+    }
+}
+
+/// The revision that brought a launch. A follower's word comes first, as that revision may be pruned.
+fn mark(state: &StackState, leader: &ServiceName, launch: &Launch) -> RevisionNumber {
+    let same = state.revisions_with(leader, launch);
+    let beside = same.iter().rev().filter_map(|number| state.revisions.get(number));
+    let mut followers = beside.flat_map(|revision| revision.spec.services.values());
+    let known = followers.find_map(|spec| spec.launch.follows.get(leader)).or(same.first());
+    known.copied().unwrap_or(state.revisions.keys().next_back().copied().unwrap_or_default().next())
+}
+
+/// Names the bound files that were edited. While the launch stays, so does the record of how they were.
+fn drift(state: &StackState, name: &ServiceName, spec: &mut ServiceSpec) -> Vec<String> {
+    let known = [&state.stack.targets, &state.stack.origins].map(|targets| targets.get(name));
+    let earlier: Vec<_> =
+        known.into_iter().flatten().filter_map(|target| state.service(target.revision, name)).collect();
+    let unchanged = earlier.iter().find(|earlier| earlier.launch == spec.launch);
+    let Some(before) = unchanged.or(earlier.first()) else { return Vec::new() };
+    let edited = spec
+        .bound_files
+        .iter()
+        .filter(|(path, now)| before.bound_files.get(*path).is_some_and(|was| was != *now));
+    let warning = |(path, _): (&std::path::PathBuf, _)| {
+        format!(
+            "{name}: drift: {} was edited since it was deployed; a bind mount is no part of a revision, so the edit replaces \
+             nothing and a rollback cannot undo it; a file under `configs` is rolled out and back",
+            path.display()
+        )
+    };
+    let warnings = edited.map(warning).collect();
+    if unchanged.is_some() {
+        spec.bound_files = before.bound_files.clone();
+    }
+    warnings
 }
 
 /// The loader has checked the file, but not beside the services that stay, and a client may be any program.

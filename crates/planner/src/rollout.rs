@@ -131,7 +131,8 @@ impl Round {
         if !self.predecessors_are_rolled(journal, service) {
             return false;
         }
-        for (other, other_leg) in self.legs().filter(|(other, _)| service.after.contains(&other.name)) {
+        let is_required = |name| service.after.contains(name) && !leg.spec.optional.contains(name);
+        for (other, other_leg) in self.legs().filter(|(other, _)| is_required(&other.name)) {
             if let Some(why) = unusable(journal, other, other_leg).filter(|_| !self.rollout.goes_back()) {
                 let reason = format!("{why}, and {} depends on it", service.name);
                 let action = if self.legs().any(|(s, _)| s.changed) {

@@ -43,9 +43,14 @@ impl Blobs {
         Ok(Self { folder: folder.into(), ages: Arc::default() })
     }
 
+    /// The name that these bytes have as a blob.
+    pub fn digest(bytes: &[u8]) -> Digest {
+        finish(Sha256::new_with_prefix(bytes))
+    }
+
     /// Durable on return. Content that is already there intact needs no room.
     pub fn put(&self, bytes: &[u8]) -> Result<Digest, BlobError> {
-        let digest = finish(Sha256::new_with_prefix(bytes));
+        let digest = Self::digest(bytes);
         if self.touch(&digest)? && self.verified_file(&digest).is_ok() {
             // Whoever wrote it may have died before this step.
             self.sync_folder()?;

@@ -74,11 +74,11 @@ async fn plan(
     Segments(stack): Segments<StackName>,
     Body(request): Body<UpRequest>,
 ) -> Answer<Plan> {
-    Ok(Json(manager.order(|reply| Order::Plan(stack, request, reply)).await?))
+    Ok(Json(manager.plan(stack, request).await?))
 }
 
 async fn submit(manager: &Manager, stack: StackName, command: Command) -> Answer<Accepted> {
-    Ok(Json(manager.order(|reply| Order::Submit(stack, command, reply)).await?))
+    Ok(Json(manager.submit(stack, command).await?))
 }
 
 async fn up(

@@ -1,6 +1,7 @@
 //! One behaviour each, on the real planner and resolver. The world checks its own rules meanwhile.
 
 mod commands;
+mod containers;
 mod crashes;
 mod failures;
 mod first_batch;

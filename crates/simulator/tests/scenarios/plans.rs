@@ -60,7 +60,7 @@ fn a_plan_names_each_promise_that_cannot_hold() {
     let expected = [
         "db: it has no bundle, so a rollback restores its settings but not its files",
         "db: a rollback does not undo changes to its data",
-        "db: keep_on_rollback leaves it on the new revision if another service fails",
+        "db: keep_on_rollback leaves it on the new revision if another service fails, as the file says so",
     ];
     assert_eq!(warnings, expected);
 }

@@ -1,0 +1,233 @@
+//! What the planner decides only for containers. The simulated machine runs processes, so these set up
+//! the node's reports themselves.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use model::api::{Plan, UpRequest};
+use model::container::{ContainerSpec, Image, Mount, Networking, Source};
+use model::instance::{End, EndCause, Exit, Instance, InstanceState};
+use model::node::{PinReport, PinState, SlotReport};
+use model::rollout::RolloutState;
+use model::spec::{Condition, Driver, Launch, ServiceSpec, StackSpec};
+use model::{Digest, Millis, Timestamp};
+use planner::{Command, Heard, StackState};
+use rollwright_simulator::name;
+
+const BROKEN: &str = "broken";
+
+fn service(image: &str, change: impl FnOnce(&mut ServiceSpec, &mut ContainerSpec)) -> ServiceSpec {
+    let mut container = ContainerSpec {
+        image: Image { name: "app".into(), id: Some(image.into()), exposed: Vec::new() },
+        name: None,
+        settings: BTreeMap::new(),
+        mounts: Vec::new(),
+        files: Vec::new(),
+        networking: Networking::Bridge,
+        joins: BTreeMap::new(),
+        is_joined: false,
+    };
+    let mut spec = ServiceSpec::new(Launch::new(Driver::Docker(Box::new(container.clone()))));
+    (spec.update.monitor, spec.rollback.monitor) = (Millis(1), Millis(1));
+    change(&mut spec, &mut container);
+    Arc::make_mut(&mut spec.launch).driver = Driver::Docker(Box::new(container));
+    spec
+}
+
+fn after(other: &'static str) -> impl FnOnce(&mut ServiceSpec, &mut ContainerSpec) {
+    move |spec, _| spec.depends_on = [(name(other), Condition::ServiceStarted)].into()
+}
+
+fn database(image: &str) -> ServiceSpec {
+    service(image, |spec, container| {
+        after("cache")(spec, container);
+        let source = Source::Anonymous { owner: None, no_copy: false };
+        container.mounts.push(Mount { target: "/data".into(), read_only: false, source });
+    })
+}
+
+/// A node on which every instance is ready at once, or exits at once if its image is `BROKEN`.
+struct Stack {
+    state: StackState,
+    heard: Heard,
+    /// Each slot that was announced as next in line, in order.
+    announced: Vec<String>,
+}
+
+impl Stack {
+    fn new() -> Self {
+        Self { state: StackState::new(name("shop")), heard: Heard::default(), announced: Vec::new() }
+    }
+
+    fn propose(&self, services: &[(&str, ServiceSpec)]) -> planner::Proposal {
+        let services = services.iter().map(|(service, spec)| (name(service), spec.clone())).collect();
+        let request = UpRequest {
+            request: None,
+            spec: StackSpec { services, stop_first_parallelism: 1 },
+            services: Vec::new(),
+            no_deps: false,
+            force_recreate: false,
+            remove_orphans: false,
+            inactive: Vec::new(),
+            files: BTreeMap::new(),
+            engine: None,
+        };
+        planner::propose(&self.state, &self.heard, &Command::Up(request)).unwrap()
+    }
+
+    fn up(&mut self, services: &[(&str, ServiceSpec)]) -> (Plan, RolloutState) {
+        let proposal = self.propose(services);
+        let plan = proposal.plan.clone();
+        planner::accept(&mut self.state, &self.heard, proposal, self.heard.as_of);
+        for _ in 0..100 {
+            let steps = planner::pass(&mut self.state, &self.heard, self.heard.as_of).steps;
+            planner::assignments(&self.state, &steps).iter().for_each(|assignment| self.obey(assignment));
+            self.heard.as_of = self.heard.as_of + Millis(10);
+        }
+        (plan, self.state.latest_rollout().unwrap().state)
+    }
+
+    fn obey(&mut self, assignment: &model::node::Assignment) {
+        let (slot, now) = (&assignment.key.slot, self.heard.as_of);
+        if assignment.upcoming.is_some() && !self.announced.contains(&slot.to_string()) {
+            self.announced.push(slot.to_string());
+        }
+        let earlier = self.heard.slots.remove(slot).map(|report| report.instances).unwrap_or_default();
+        let instance = |assigned: &model::node::AssignedPin| {
+            let is_broken = assigned.launch.container().unwrap().image.id.as_deref() == Some(BROKEN);
+            let known = earlier.iter().find(|instance| instance.pin == assigned.pin.id);
+            known.cloned().unwrap_or_else(|| started(assigned.pin, now, is_broken))
+        };
+        let pins =
+            assignment.pins.iter().map(|assigned| PinReport { id: assigned.pin.id, state: PinState::Active });
+        let report = SlotReport {
+            key: assignment.key.clone(),
+            generation: assignment.generation,
+            pins: pins.collect(),
+            instances: assignment.pins.iter().map(instance).collect(),
+        };
+        self.heard.slots.insert(slot.clone(), report);
+    }
+
+    fn images(&self) -> Vec<String> {
+        let image = |slot: &model::slot::Slot| {
+            let spec = self.state.service(slot.current?.revision, &slot.name.service)?;
+            Some(format!("{}={}", slot.name, spec.launch.container()?.image.id.as_ref()?))
+        };
+        self.state.slots.values().filter_map(image).collect()
+    }
+}
+
+fn started(pin: model::slot::Pin, now: Timestamp, is_broken: bool) -> Instance {
+    Instance {
+        number: pin.id.0,
+        pin: pin.id,
+        attempt: 1,
+        revision: pin.revision,
+        state: if is_broken { InstanceState::Ended } else { InstanceState::Running },
+        ready: !is_broken,
+        pid: Some(1),
+        container_id: None,
+        address: None,
+        ports: BTreeMap::new(),
+        created_at: now,
+        started_at: Some(now),
+        ready_at: (!is_broken).then_some(now),
+        unhealthy_at: None,
+        probe_output: None,
+        end: is_broken.then_some(End { sequence: pin.id.0, at: now, cause: EndCause::Exited(Exit::Code(1)) }),
+    }
+}
+
+#[test]
+fn a_database_that_ran_on_a_new_image_stays_there_with_what_it_depends_on() {
+    let file = |cache, db: ServiceSpec, web| {
+        [("cache", service(cache, |_, _| {})), ("db", db), ("web", service(web, after("db")))]
+    };
+    let mut stack = Stack::new();
+    stack.up(&file("1", database("1"), "1"));
+    let (plan, state) = stack.up(&file("2", database("2"), BROKEN));
+    assert_eq!(
+        (state, stack.images()),
+        (RolloutState::Failed, ["cache.1=2", "db.1=2", "web.1=1"].map(String::from).into())
+    );
+    let kept: Vec<_> = plan.warnings.iter().filter(|warning| warning.contains("keep_on_rollback")).collect();
+    assert!(kept[0].ends_with("as db depends on it") && kept[1].ends_with("has a new image"), "{kept:?}");
+
+    let opted_out = ServiceSpec { keep_on_rollback: Some(false), ..database("3") };
+    assert_eq!(stack.up(&file("3", opted_out, BROKEN)).1, RolloutState::RolledBack);
+    assert_eq!(stack.images(), ["cache.1=2", "db.1=2", "web.1=1"]);
+}
+
+#[test]
+fn a_database_whose_image_stays_goes_back_with_the_rest() {
+    let mut stack = Stack::new();
+    stack.up(&[("db", database("1")), ("web", service("1", after("db")))]);
+    let mut tuned = database("1");
+    Arc::make_mut(&mut tuned.launch).environment.insert("BUFFERS".into(), "2".into());
+    assert_eq!(stack.up(&[("db", tuned), ("web", service(BROKEN, after("db")))]).1, RolloutState::RolledBack);
+}
+
+#[test]
+fn a_service_that_restarts_with_another_is_replaced_exactly_when_that_one_is() {
+    let follower = |spec: &mut ServiceSpec, container: &mut ContainerSpec| {
+        after("vpn")(spec, container);
+        spec.restarts_with = [name("vpn")].into();
+    };
+    let file = |vpn, other| {
+        [
+            ("vpn", service(vpn, |_, _| {})),
+            ("app", service("1", follower)),
+            ("other", service(other, |_, _| {})),
+        ]
+    };
+    let replaced = |plan: Plan| {
+        plan.services
+            .iter()
+            .filter(|s| s.slots_to_replace > 0)
+            .map(|s| s.name.to_string())
+            .collect::<Vec<_>>()
+    };
+    let mut stack = Stack::new();
+    stack.up(&file("1", "0"));
+    assert_eq!(replaced(stack.up(&file("2", "0")).0), ["vpn", "app"]);
+    assert!(!stack.propose(&file("2", "0")).plan.changes);
+    // Far enough for the revision that brought the launch to be pruned.
+    for other in ["a", "b"].repeat(15) {
+        assert_eq!(replaced(stack.up(&file("2", other)).0), ["other"]);
+    }
+    assert_eq!(replaced(stack.up(&file("1", "b")).0), ["vpn", "app"]);
+}
+
+#[test]
+fn an_edited_bound_file_is_drift_until_the_service_is_replaced() {
+    let file = |image, content: u8| {
+        [(
+            "web",
+            service(image, |spec, _| {
+                spec.bound_files = [("/etc/site.conf".into(), Digest::from([content; 32]))].into()
+            }),
+        )]
+    };
+    let drifts = |plan: &Plan| plan.warnings.iter().any(|warning| warning.contains("drift: /etc/site.conf"));
+    let mut stack = Stack::new();
+    stack.up(&file("1", 1));
+    for _ in 0..2 {
+        let (plan, _) = stack.up(&file("1", 2));
+        assert!(drifts(&plan) && !plan.changes);
+    }
+    assert!(drifts(&stack.up(&file("2", 2)).0));
+    assert!(!drifts(&stack.propose(&file("2", 2)).plan));
+}
+
+#[test]
+fn each_slot_but_the_first_is_announced_ahead_and_every_kept_image_is_provided() {
+    let web = |image| [("web", service(image, |spec, _| spec.replicas = 3))];
+    let mut stack = Stack::new();
+    stack.up(&web("1"));
+    stack.up(&web("2"));
+    assert_eq!(stack.announced, ["web.2", "web.3"]);
+    let provision = planner::provision(&stack.state);
+    assert_eq!(provision.images, ["1", "2"].map(String::from).into());
+    assert_eq!(provision.services[&name("web")], [web("2")[0].1.launch.clone()]);
+}
