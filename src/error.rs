@@ -19,6 +19,9 @@ impl Exit {
     /// Bad input or an impossible plan. Nothing changed.
     pub const REFUSED: Self = Self(2);
     pub const WOULD_CHANGE: Self = Self(10);
+    /// From `exec`, as from a shell.
+    pub const CANNOT_RUN: Self = Self(126);
+    pub const NO_SUCH_COMMAND: Self = Self(127);
 }
 
 impl From<Exit> for ExitCode {

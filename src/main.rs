@@ -5,8 +5,11 @@ mod bundle;
 mod client;
 mod daemon;
 mod demo;
+mod engine;
 mod error;
 mod follow;
+mod images;
+mod inputs;
 mod interrupt;
 mod launch;
 mod output;
@@ -24,6 +27,14 @@ use target::Target;
 
 fn main() -> ExitCode {
     let words: Vec<OsString> = std::env::args_os().collect();
+    // An anchor runs in a bare container, and needs nothing of what follows.
+    if let [_, helper, anchor, arguments @ ..] = &words[..]
+        && helper == "helper"
+        && anchor == "anchor"
+    {
+        let ended = docker::run_anchor(arguments.to_vec()).map_err(Error::unknown);
+        return ended.map_or_else(|error| error.report(&Output::new(false)), |()| Exit::SUCCESS).into();
+    }
     let (common, verb) = match args::parse(&words) {
         Ok(parsed) => parsed,
         Err(usage) => return report_usage(&usage, args::asks_for_json(&words)).into(),
@@ -66,6 +77,7 @@ fn run(common: &Common, verb: Verb, out: &Output) -> Result<Exit, Error> {
         Verb::Ls => block_on(verbs::ls::run(&target()?, out)),
         Verb::Rollback(args) => block_on(verbs::rollback::run(&stack()?, &args, &target()?, out)),
         Verb::Scale(args) => block_on(verbs::scale::run(&stack()?, &args, &target()?, out)),
+        Verb::Exec(args) => block_on(verbs::exec::run(&stack()?, &args, &target()?, out)),
         Verb::Down(args) => block_on(verbs::down::run(&stack()?, &args, &target()?, out)),
         Verb::Daemon(DaemonVerb::Run) => verbs::daemon::run(target::data_dir(common)?),
         Verb::Daemon(DaemonVerb::Start) => block_on(verbs::daemon::start(&target()?, out)),
@@ -85,7 +97,7 @@ fn served(result: Result<(), daemon::DaemonError>) -> Result<Exit, Error> {
     result.map(|()| Exit::SUCCESS).map_err(Error::unknown)
 }
 
-fn block_on(verb: impl Future<Output = Result<Exit, Error>>) -> Result<Exit, Error> {
+fn block_on<T>(work: impl Future<Output = Result<T, Error>>) -> Result<T, Error> {
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
-    runtime.map_err(|cause| Error::unknown(format!("cannot start the runtime: {cause}")))?.block_on(verb)
+    runtime.map_err(|cause| Error::unknown(format!("cannot start the runtime: {cause}")))?.block_on(work)
 }

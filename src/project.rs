@@ -7,6 +7,8 @@ use model::{ServiceName, StackName};
 use crate::args::{Common, Selection};
 use crate::bundle::Bundles;
 use crate::error::Error;
+use crate::images::Purpose;
+use crate::inputs::{Gathered, Inputs};
 use crate::output::Output;
 
 pub fn options(common: &Common, services: &[ServiceName]) -> Result<Options, Error> {
@@ -35,15 +37,22 @@ pub fn name(common: &Common) -> Result<StackName, Error> {
     }
 }
 
-/// Validates the whole project, packs its bundles and prints its warnings.
+/// Validates the whole project, packs its bundles, pins its images and prints its warnings.
 pub fn resolve(
     options: &Options,
     selection: &Selection,
+    purpose: Purpose,
     bundles: &mut Bundles,
     out: &Output,
 ) -> Result<(Project, UpRequest), Error> {
     let project = compose::load(options)?;
-    let resolved = project.resolve(&mut |folder| bundles.pack(folder));
+    let mut inputs =
+        Inputs { project: &project, selection, purpose, bundles, out, gathered: Gathered::default() };
+    let resolved = project.resolve(&mut inputs);
+    let Gathered { files, engine, error } = inputs.gathered;
+    if let Some(error) = error {
+        return Err(error);
+    }
     if let Some(cause) = bundles.spool_error() {
         return Err(Error::unknown(cause).hint("free some space, or point TMPDIR at another folder"));
     }
@@ -57,8 +66,8 @@ pub fn resolve(
         force_recreate: selection.force_recreate,
         remove_orphans: selection.remove_orphans,
         inactive: project.inactive(),
-        files: Default::default(),
-        engine: None,
+        files,
+        engine,
     };
     Ok((project, request))
 }

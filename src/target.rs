@@ -92,7 +92,8 @@ fn server_socket(server: &std::ffi::OsStr) -> Result<PathBuf, Error> {
     })
 }
 
-fn variable(name: &str) -> Option<OsString> {
+/// An empty one counts as unset.
+pub fn variable(name: &str) -> Option<OsString> {
     std::env::var_os(name).filter(|value| !value.is_empty())
 }
 

@@ -1,18 +1,20 @@
 //! The verbs and their flags.
 
 mod common;
+mod exec;
 #[cfg(test)]
 mod tests;
 
 use std::ffi::OsString;
 use std::path::PathBuf;
 
-use clap::{Args, CommandFactory, FromArgMatches, Parser, Subcommand};
+use clap::{Args, CommandFactory, FromArgMatches, Parser, Subcommand, ValueEnum};
 use model::limits::REPLICAS_PER_SERVICE;
 use model::names::InvalidName;
 use model::{RevisionNumber, ServiceName};
 
 pub use common::{Common, asks_for_json};
+pub use exec::Exec;
 
 const EXIT_CODES: &str = "Exit codes:
   0  succeeded                 3  failed, and rolled back
@@ -57,6 +59,8 @@ pub enum Verb {
     /// Resize services until the next `up`
     #[command(after_help = EXIT_CODES)]
     Scale(Scale),
+    /// Run a command in a service's container, or in its process's environment
+    Exec(Exec),
     /// Stop and remove the stack
     Down(Down),
     /// Start, stop, inspect or upgrade the daemon
@@ -83,12 +87,29 @@ pub struct Selection {
     /// Remove services that are no longer in the file, once the rest has succeeded
     #[arg(long)]
     pub remove_orphans: bool,
-    /// Accepted for Compose's sake: a process has no image to build
+    #[command(flatten)]
+    pub images: ImageFlags,
+}
+
+#[derive(Debug, Default, Args)]
+pub struct ImageFlags {
+    /// Build the images that have a `build`, even if they exist
     #[arg(long)]
     pub build: bool,
-    /// Accepted for Compose's sake: a process has no image to pull
-    #[arg(long, value_name = "POLICY", value_parser = ["always", "missing", "never", "policy"])]
-    pub pull: Option<String>,
+    /// Build no image, even if it is missing
+    #[arg(long, conflicts_with = "build")]
+    pub no_build: bool,
+    /// When to pull images [default: policy, which is each service's `pull_policy`]
+    #[arg(long, value_name = "POLICY")]
+    pub pull: Option<Pull>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
+pub enum Pull {
+    Always,
+    Missing,
+    Never,
+    Policy,
 }
 
 #[derive(Debug, Default, Args)]
@@ -178,7 +199,7 @@ pub struct Scale {
 
 #[derive(Debug, Args)]
 pub struct Down {
-    /// Also delete the stack's data
+    /// Also delete the stack's volumes and data folders, but no external volume
     #[arg(short, long)]
     pub volumes: bool,
     /// Accepted for Compose's sake: `down` always removes every service

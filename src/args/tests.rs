@@ -46,6 +46,22 @@ fn compose_habits_are_accepted_and_up_still_waits() {
 }
 
 #[test]
+fn every_word_after_the_service_belongs_to_the_command() {
+    for (line, command) in [
+        ("exec -p shop -it --index 2 web tail -f log -p 1 --help -- x", "tail -f log -p 1 --help -- x"),
+        ("-p shop exec --slot 2 web -T --format json", "-T --format json"),
+        ("-p shop exec --slot 2 web -- ls -l", "ls -l"),
+    ] {
+        let (common, Verb::Exec(exec)) = parsed(line) else { panic!() };
+        assert_eq!(common, Common { project_name: Some("shop".into()), ..Common::default() });
+        assert_eq!((exec.slot, exec.no_tty), (Some(2), false));
+        let (service, program, arguments) = exec.parts().unwrap();
+        let command = &words(command)[1..];
+        assert_eq!((service.as_str(), program, arguments), ("web", &*command[0], &command[1..]));
+    }
+}
+
+#[test]
 fn bad_values_are_usage_errors_that_say_what_to_write() {
     for (line, advice) in [
         ("scale web", "SERVICE=N"),
@@ -57,6 +73,10 @@ fn bad_values_are_usage_errors_that_say_what_to_write() {
         ("logs a&b", "service name"),
         ("up --pull sometimes", "always"),
         ("up --wait --no-wait", "cannot be used with"),
+        ("up --build --no-build", "cannot be used with"),
+        ("exec web", "COMMAND"),
+        ("exec --index 0 web sh", "1.."),
+        ("exec -e =1 web sh", "NAME=VALUE"),
         ("ls --format xml", "json"),
     ] {
         let error = parse(&words(line)).unwrap_err();

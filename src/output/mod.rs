@@ -46,6 +46,11 @@ impl Output {
         !self.json && io::stdout().is_terminal() && is_capable_terminal() && !is_set("CI")
     }
 
+    /// Whether another program may redraw its progress on stderr.
+    pub fn is_live_on_stderr(&self) -> bool {
+        io::stderr().is_terminal() && is_capable_terminal() && !is_set("CI")
+    }
+
     /// Whether nothing more can reach stdout, as after `| head`.
     pub fn is_closed(&self) -> bool {
         self.broken.get().is_some()

@@ -53,6 +53,7 @@ pub async fn status(target: &Target, out: &Output) -> Result<Exit, Error> {
         ("version", status.version.clone()),
         ("binary", status.binary.display().to_string()),
         ("data folder", status.data_dir.display().to_string()),
+        ("engine", words::or_dash(status.engine.as_deref().map(Path::display))),
         ("started", started),
         ("stacks", status.stacks.to_string()),
     ];

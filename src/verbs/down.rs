@@ -38,7 +38,7 @@ pub async fn run(stack: &StackName, args: &Down, target: &Target, out: &Output) 
     if out.is_json() {
         out.document(&json!({"stack": stack, "removed": removed}));
     } else if removed {
-        let data = if args.volumes { " and its data" } else { "; any data is kept" };
+        let data = if args.volumes { " and its data" } else { "; its volumes and any other data are kept" };
         out.say(Line::styled(Style::Good, format!("removed {stack}{data}")));
     } else {
         let data = if args.volumes { ", and no data of it is left" } else { "" };

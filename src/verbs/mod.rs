@@ -4,6 +4,7 @@ pub mod config;
 pub mod daemon;
 pub mod down;
 pub mod events;
+pub mod exec;
 pub mod history;
 pub mod logs;
 pub mod ls;

@@ -11,6 +11,7 @@ use crate::args::{self, Common};
 use crate::bundle::Bundles;
 use crate::client::{ClientError, retry};
 use crate::error::{Error, Exit};
+use crate::images::Purpose;
 use crate::output::words::{count, list};
 use crate::output::{Line, Output, Style};
 use crate::target::Target;
@@ -19,7 +20,7 @@ use crate::{launch, project};
 pub async fn run(common: &Common, args: &args::Plan, target: &Target, out: &Output) -> Result<Exit, Error> {
     let options = project::options(common, &args.selection.services)?;
     let mut bundles = Bundles::digests_only(target.data_dir.as_ref().map(DataDir::root));
-    let (project, request) = project::resolve(&options, &args.selection, &mut bundles, out)?;
+    let (project, request) = project::resolve(&options, &args.selection, Purpose::Plan, &mut bundles, out)?;
     let path = format!("/v1/stacks/{}/plan", project.name());
     let planned = match launch::find(target).await? {
         Some(_) => retry(out, async || target.client.post(&path, &request).await).await,

@@ -10,6 +10,9 @@ use crate::follow::describe_wait;
 use crate::output::{Line, Output, Style, table, words};
 use crate::target::Target;
 
+/// As many digits of a container's id as `docker ps` shows.
+const SHORT_ID: usize = 12;
+
 pub async fn run(stack: &StackName, args: &Status, target: &Target, out: &Output) -> Result<Exit, Error> {
     let status: StackStatus =
         super::look(&format!("/v1/stacks/{stack}?all={}", args.all), target, out).await?;
@@ -38,14 +41,14 @@ fn describe(status: &StackStatus) -> Vec<Line> {
     lines.push(Line::default());
     lines.extend(table(&["SERVICE", "READY", "PORTS"], status.services.iter().map(service_row)));
 
-    let rows = status
-        .services
-        .iter()
-        .flat_map(|service| service.instances.iter().map(move |instance| instance_row(service, instance)));
-    let rows: Vec<_> = rows.collect();
-    if !rows.is_empty() {
+    let instances = || status.services.iter().flat_map(|service| &service.instances);
+    if instances().next().is_some() {
+        let has_containers = instances().any(|instance| instance.container_id.is_some());
+        let mut heading = vec!["SLOT", "REVISION", "STATE", "PID"];
+        heading.extend(has_containers.then_some("CONTAINER"));
+        heading.extend(["STARTED", "RESTARTS", "NOTE"]);
         lines.push(Line::default());
-        lines.extend(table(&["SLOT", "REVISION", "STATE", "PID", "STARTED", "RESTARTS", "NOTE"], rows));
+        lines.extend(table(&heading, instances().map(|instance| instance_row(instance, has_containers))));
     }
     let mut notes = status.services.iter().flat_map(|service| &service.notes).peekable();
     lines.extend(notes.peek().map(|_| Line::default()));
@@ -63,7 +66,7 @@ fn service_row(service: &ServiceStatus) -> Vec<Line> {
     vec![service.name.as_str().into(), ready, words::list(service.ports.iter().map(port)).into()]
 }
 
-fn instance_row(service: &ServiceStatus, instance: &InstanceStatus) -> Vec<Line> {
+fn instance_row(instance: &InstanceStatus, has_containers: bool) -> Vec<Line> {
     let state = match instance.state {
         _ if instance.ready => Line::styled(Style::Good, "ready"),
         InstanceState::Ended => Line::styled(Style::Faint, instance.state),
@@ -71,13 +74,18 @@ fn instance_row(service: &ServiceStatus, instance: &InstanceStatus) -> Vec<Line>
     };
     let probe = instance.probe_output.as_deref().filter(|_| !instance.ready);
     let probe = probe.and_then(|output| output.lines().next()).map(|first| format!("not ready: {first}"));
-    vec![
-        format!("{}.{}", service.name, instance.slot).into(),
+    let mut row = vec![
+        format!("{}.{}", instance.id.key.slot.service, instance.slot).into(),
         instance.revision.into(),
         state,
         words::or_dash(instance.pid).into(),
+    ];
+    let container = instance.container_id.as_deref().map(|id| id.get(..SHORT_ID).unwrap_or(id));
+    row.extend(has_containers.then(|| words::or_dash(container).into()));
+    row.extend([
         words::or_dash(instance.started_at.map(words::ago)).into(),
         instance.restarts.into(),
         instance.reason.clone().or(probe).unwrap_or_default().into(),
-    ]
+    ]);
+    row
 }

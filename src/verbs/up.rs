@@ -9,6 +9,7 @@ use crate::bundle::Bundles;
 use crate::client::{ClientError, retry};
 use crate::error::{Error, Exit};
 use crate::follow::{Follower, Outcome, request_id};
+use crate::images::Purpose;
 use crate::output::Output;
 use crate::target::Target;
 use crate::{launch, project};
@@ -20,7 +21,7 @@ pub async fn run(common: &Common, args: &Up, target: &Target, out: &Output) -> R
 
 pub async fn deploy(options: &Options, args: &Up, target: &Target, out: &Output) -> Result<Outcome, Error> {
     let mut bundles = Bundles::for_upload(target.data_dir.as_ref().map(DataDir::root));
-    let (project, mut request) = project::resolve(options, &args.selection, &mut bundles, out)?;
+    let (project, mut request) = project::resolve(options, &args.selection, Purpose::Up, &mut bundles, out)?;
     request.request = request_id();
     let stack = project.name();
     let path = format!("/v1/stacks/{stack}/up");
