@@ -1,6 +1,8 @@
 //! What the planner decides only for containers. The simulated machine runs processes, so these set up
 //! the node's reports themselves.
 
+#![allow(clippy::unwrap_used, reason = "a helper that fails should fail its test")]
+
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
