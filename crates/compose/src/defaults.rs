@@ -32,7 +32,7 @@ fn name_resource(resource: &mut Node, key: &str, stack: &StackName) {
         if let Some(name) = external.get("name").cloned() {
             resource.insert("name", name);
         }
-        resource.set("external", true);
+        resource.get_mut("external").into_iter().for_each(|external| external.value = true.into());
     }
     let is_external = resource.bool_at("external") == Some(true);
     resource.set_default("name", if is_external { key.to_owned() } else { format!("{stack}_{key}") });

@@ -1,7 +1,7 @@
 //! Errors and warnings, and how they are shown.
 
 use std::fmt;
-use std::ops::Range;
+use std::ops::{Range, RangeInclusive};
 
 use annotate_snippets::{AnnotationKind, Group, Level, Origin, Renderer, Snippet};
 use serde::{Serialize, Serializer};
@@ -61,7 +61,7 @@ impl Diagnostics {
     /// Ends with a newline unless it is empty.
     pub fn render(&self, colour: bool) -> String {
         let renderer = if colour { Renderer::styled() } else { Renderer::plain() };
-        let mut blocks: Vec<_> = self.iter().map(|one| renderer.render(&[one.group()]) + "\n").collect();
+        let mut blocks: Vec<_> = self.iter().map(|one| one.render(&renderer)).collect();
         if self.cut_short {
             blocks.push("There are more problems than are shown here.\n".to_owned());
         }
@@ -92,20 +92,21 @@ impl Diagnostics {
 
     /// Whether a warning on a line of `span` already has this hint.
     pub(crate) fn has_hinted(&self, span: &Span, hint: &str) -> bool {
-        let lines = || {
-            let first = 1 + span.source.text[..span.range().start].matches('\n').count();
-            first..=first + span.written().matches('\n').count()
-        };
-        let mut same = self.iter().filter(|one| one.hint.as_deref() == Some(hint));
-        same.any(|one| {
-            one.file.as_ref() == Some(&span.source.name)
-                && one.line.is_some_and(|line| lines().contains(&line))
-        })
+        self.iter().any(|one| one.hint.as_deref() == Some(hint) && one.is_on(span, &lines(span)))
     }
 
-    pub(crate) fn absorb_errors(&mut self, other: Self) {
-        for one in other.list.into_iter().filter(|one| one.severity == Severity::Error) {
-            self.add(Severity::Error, "", "", |new| *new = one);
+    /// Takes those of `other` that are at least this severe.
+    pub(crate) fn absorb(&mut self, other: Self, least: Severity) {
+        for one in other.list.into_iter().filter(|one| one.severity >= least) {
+            self.add(one.severity, "", "", |new| *new = one);
+        }
+    }
+
+    /// Keeps the lines of `span` out of sight. They are still named.
+    pub(crate) fn conceal(&mut self, span: &Span) {
+        if self.list.iter().any(|one| one.snippet.is_some()) {
+            let lines = lines(span);
+            self.list.iter_mut().filter(|one| one.is_on(span, &lines)).for_each(|one| one.snippet = None);
         }
     }
 
@@ -128,7 +129,16 @@ impl Diagnostics {
     }
 }
 
+fn lines(span: &Span) -> RangeInclusive<usize> {
+    let first = 1 + span.source.text[..span.range().start].matches('\n').count();
+    first..=first + span.written().trim_end().matches('\n').count()
+}
+
 impl Diagnostic {
+    fn is_on(&self, span: &Span, lines: &RangeInclusive<usize>) -> bool {
+        self.file == Some(printable(&span.source.name)) && self.line.is_some_and(|line| lines.contains(&line))
+    }
+
     fn order(&self) -> impl Ord {
         (self.severity, self.file.as_deref(), self.line, self.column)
     }
@@ -145,6 +155,17 @@ impl Diagnostic {
             self.snippet =
                 Some((printable(&text[line_start..line_end]), offset(range.start)..offset(range.end)));
         }
+    }
+
+    fn render(&self, renderer: &Renderer) -> String {
+        let text = renderer.render(&[self.group()]);
+        // The renderer draws the margin of a snippet before a hint, even with no place to show.
+        let is_margin = |index: usize| self.line.is_none() && self.hint.is_some() && index == 1;
+        text.lines()
+            .enumerate()
+            .filter(|(index, _)| !is_margin(*index))
+            .map(|(_, line)| format!("{line}\n"))
+            .collect()
     }
 
     fn group(&self) -> Group<'_> {

@@ -28,7 +28,7 @@ pub fn add_files(variables: &mut Variables, files: &[(PathBuf, Option<&Span>)], 
     }
 }
 
-/// Fills in the variables that are listed without a value.
+/// Fills in the variables that are listed without a value, and notes those that configs and secrets name.
 pub fn inherit(root: &mut Node, variables: &Variables, context: &mut Context) -> Result<(), Reported> {
     for path in ["services.*.environment", "services.*.build.args"] {
         for (name, entry) in root.select_mut(path).into_iter().filter_map(Node::map_mut).flatten() {
@@ -38,6 +38,14 @@ pub fn inherit(root: &mut Node, variables: &Variables, context: &mut Context) ->
                 entry.span = entry.key_span().clone();
                 entry.span.substituted = true;
             }
+        }
+    }
+    for (key, file) in root.entries_at("configs").chain(root.entries_at("secrets")) {
+        if let Some((name, value)) =
+            file.text_at("environment").and_then(|name| variables.get_key_value(name))
+        {
+            context.charge(0, value.len(), file.key_span())?;
+            context.file_variables.insert((key.to_owned(), name.clone()), value.clone());
         }
     }
     Ok(())

@@ -70,11 +70,16 @@ pub struct Options {
 
 type Variables = BTreeMap<String, String>;
 
+/// The values that configs and secrets take from the environment, by their key and the variable. An included
+/// project has variables of its own, so the name alone would not do.
+type FileVariables = BTreeMap<(String, String), String>;
+
 /// What every stage of one load shares.
 #[derive(Default)]
 struct Context {
     diagnostics: Diagnostics,
     budget: budget::Budget,
+    file_variables: FileVariables,
     /// Files under this folder are shown by their relative path.
     working_dir: PathBuf,
 }

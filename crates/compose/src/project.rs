@@ -11,7 +11,7 @@ use crate::budget::Reported;
 use crate::schema::FILE;
 use crate::source::{Kind, Source};
 use crate::tree::Node;
-use crate::{Context, Diagnostics, Inputs, Options};
+use crate::{Context, Diagnostics, FileVariables, Inputs, Options, Severity};
 use crate::{assemble, check, consistency, defaults, discover, environment, lower, print, profiles, yaml};
 
 /// A loaded project: merged, in long syntax, with only its active services.
@@ -19,6 +19,7 @@ pub struct Project {
     name: StackName,
     pub(crate) folder: PathBuf,
     pub(crate) root: Node,
+    pub(crate) file_variables: FileVariables,
     inactive: Vec<ServiceName>,
     warnings: Diagnostics,
 }
@@ -84,10 +85,10 @@ pub fn load(options: &Options) -> Result<Project, Diagnostics> {
     let Ok(mut project) = run_stages(options, &mut context) else { return Err(context.diagnostics) };
     if context.diagnostics.has_errors() {
         // The caller will not get as far as `resolve`, so its errors are found now.
-        context.diagnostics.absorb_errors(lower::survey(&project));
-        return Err(context.diagnostics);
+        context.diagnostics.absorb(lower::survey(&project), Severity::Error);
+        return Err(project.discreet(context.diagnostics));
     }
-    project.warnings = context.diagnostics;
+    project.warnings = project.discreet(context.diagnostics);
     Ok(project)
 }
 
@@ -117,7 +118,15 @@ fn run_stages(options: &Options, context: &mut Context) -> Result<Project, Repor
     environment::read_service_files(&mut root, &found.variables, context);
     consistency::check(&root, &inactive, &mut context.diagnostics);
     let inactive = inactive.keys().filter_map(|name| name.parse().ok()).collect();
-    Ok(Project { name, folder: found.folder, root, inactive, warnings: Diagnostics::default() })
+    let file_variables = std::mem::take(&mut context.file_variables);
+    Ok(Project {
+        name,
+        folder: found.folder,
+        root,
+        file_variables,
+        inactive,
+        warnings: Diagnostics::default(),
+    })
 }
 
 impl Project {
@@ -143,7 +152,7 @@ impl Project {
         print::yaml(&self.root)
     }
 
-    /// Checks our own keys and the bundle folders, and says nothing about drivers that this build lacks.
+    /// Checks our own keys and the bundle folders, and says nothing about what a driver can honour.
     pub fn check(&self) -> Result<(), Diagnostics> {
         let diagnostics = lower::check_own_keys(self);
         if diagnostics.has_errors() { Err(diagnostics) } else { Ok(()) }
@@ -151,7 +160,16 @@ impl Project {
 
     /// Lowers the project to what a revision holds, with all the warnings.
     pub fn resolve(&self, inputs: &mut dyn Inputs) -> Result<(StackSpec, Diagnostics), Diagnostics> {
-        lower::resolve(self, &mut |folder| inputs.bundle(folder))
+        let mut diagnostics = self.warnings.clone();
+        let spec = lower::resolve(self, inputs, &mut diagnostics);
+        let diagnostics = self.discreet(diagnostics);
+        if diagnostics.has_errors() { Err(diagnostics) } else { Ok((spec, diagnostics)) }
+    }
+
+    /// Shows no line that holds a config's content.
+    fn discreet(&self, mut diagnostics: Diagnostics) -> Diagnostics {
+        self.root.select("configs.*.content").iter().for_each(|content| diagnostics.conceal(&content.span));
+        diagnostics
     }
 
     /// Points the daemon's refusal at the line of its subject.

@@ -1,8 +1,12 @@
 //! Lowers a loaded project to the spec of a revision.
 //!
 //! Each part reports what is wrong and carries on with a default, so the spec means nothing once there is
-//! an error.
+//! an error. A stack with containers is lowered twice: first to find what is wrong before any image is
+//! pulled or built, then with what the images hold.
 
+mod container;
+mod healthcheck;
+mod keys;
 mod own;
 mod policy;
 mod ports;
@@ -18,23 +22,17 @@ use std::sync::Arc;
 
 use model::names::InvalidName;
 use model::spec::{Driver, StackSpec};
-use model::{Digest, ServiceName, limits};
+use model::{ServiceName, limits};
 
+use self::container::files::Files;
+use self::container::images::{self, Images};
+use self::container::mounts;
 use self::read::Reader;
 use crate::tree::Node;
-use crate::{Diagnostics, Project};
+use crate::{Diagnostics, Inputs, Project, Severity};
 
-pub fn resolve(
-    project: &Project,
-    pack: &mut dyn FnMut(&Path) -> Result<Digest, String>,
-) -> Result<(StackSpec, Diagnostics), Diagnostics> {
-    let mut diagnostics = project.warnings().clone();
-    for (name, service) in project.root.entries_at("services").filter(|(_, service)| !is_process(service)) {
-        let at = service.at("x-rollwright.driver").map_or(service.key_span(), Node::place);
-        let message = format!("the service `{name}` needs the docker driver, which this build does not have");
-        let hint = "this build runs only `driver: process`: give the service a `command` and `x-rollwright: {driver: process}`";
-        diagnostics.error(at, message, hint);
-    }
+/// Adds to `diagnostics`, which hold the warnings from loading.
+pub fn resolve(project: &Project, inputs: &mut dyn Inputs, diagnostics: &mut Diagnostics) -> StackSpec {
     if let Some(services) = project.root.get("services").filter(|services| services.is_blank()) {
         let hint = match project.inactive().is_empty() {
             true => "add one under `services`; to remove a stack, use `down`",
@@ -42,17 +40,32 @@ pub fn resolve(
         };
         diagnostics.error(services.key_span(), "there is no service to run", hint);
     }
-    let mut spec = stack(project, &mut diagnostics);
-    if !diagnostics.has_errors() {
-        pack_bundles(project, &mut spec, pack, &mut diagnostics);
+    let mut files = Files::default();
+    let mut spec = stack(project, &Images::default(), &mut files, diagnostics);
+    let requests = images::requests(project, diagnostics);
+    if !diagnostics.has_errors() && !requests.is_empty() {
+        let images = images::fetch(project, requests, inputs, diagnostics);
+        if diagnostics.has_errors() {
+            return spec;
+        }
+        files.hand_over(inputs);
+        let mut again = Diagnostics::default();
+        spec = stack(project, &images, &mut files, &mut again);
+        diagnostics.absorb(again, Severity::Warning);
+        mounts::complete(&mut spec, project, &images);
+        mounts::hash_bound_files(&mut spec, inputs);
     }
-    if diagnostics.has_errors() { Err(diagnostics) } else { Ok((spec, diagnostics)) }
+    if !diagnostics.has_errors() {
+        pack_bundles(project, &mut spec, inputs, diagnostics);
+    }
+    spec
 }
 
-/// What `resolve` would find, short of packing bundles and refusing drivers.
+/// What `resolve` would find, short of asking for images and bundles.
 pub fn survey(project: &Project) -> Diagnostics {
     let mut diagnostics = Diagnostics::default();
-    stack(project, &mut diagnostics);
+    stack(project, &Images::default(), &mut Files::default(), &mut diagnostics);
+    images::requests(project, &mut diagnostics);
     diagnostics
 }
 
@@ -69,11 +82,15 @@ fn is_process(service: &Node) -> bool {
     service.text_at("x-rollwright.driver") == Some("process")
 }
 
+fn has_invalid_driver(service: &Node) -> bool {
+    ["x-rollwright", "x-rollwright.driver"].iter().any(|path| service.at(path).is_some_and(Node::is_invalid))
+}
+
 fn stop_first_parallelism(project: &Project, diagnostics: &mut Diagnostics) -> u32 {
     Reader { node: &project.root, diagnostics }.count("x-rollwright.stop_first_parallelism", 0).unwrap_or(1)
 }
 
-fn stack(project: &Project, diagnostics: &mut Diagnostics) -> StackSpec {
+fn stack(project: &Project, images: &Images, files: &mut Files, diagnostics: &mut Diagnostics) -> StackSpec {
     let mut spec = StackSpec {
         services: BTreeMap::new(),
         stop_first_parallelism: stop_first_parallelism(project, diagnostics),
@@ -93,11 +110,16 @@ fn stack(project: &Project, diagnostics: &mut Diagnostics) -> StackSpec {
     for (name, node) in services.entries() {
         let mut reader = Reader { node, diagnostics };
         let own = own::read(&mut reader);
-        if !is_process(node) {
-            continue;
-        }
-        let driver = Driver::Process(process::lower(&mut reader, project));
-        let service = service::lower(&mut reader, driver, own, services, awaited.contains(name));
+        let image = (!is_process(node)).then(|| images.of(name));
+        let driver = match image {
+            // Whether it was meant to be a container is unknown, and so is what else is wrong with it.
+            Some(_) if has_invalid_driver(node) => continue,
+            Some(image) => {
+                Driver::Docker(Box::new(container::lower(&mut reader, name, project, image, files)))
+            }
+            None => Driver::Process(process::lower(&mut reader, project)),
+        };
+        let service = service::lower(&mut reader, driver, own, image, services, awaited.contains(name));
         published.add(name, node, &service.launch, diagnostics);
         match name.parse::<ServiceName>() {
             Ok(name) => drop(spec.services.insert(name, service)),
@@ -117,7 +139,7 @@ fn stack(project: &Project, diagnostics: &mut Diagnostics) -> StackSpec {
         diagnostics.error(
             services.key_span(),
             message,
-            "move large values out of `environment` and into a bundle",
+            "move large values out of `environment` and into files",
         );
     }
     spec
@@ -126,7 +148,7 @@ fn stack(project: &Project, diagnostics: &mut Diagnostics) -> StackSpec {
 fn pack_bundles(
     project: &Project,
     spec: &mut StackSpec,
-    pack: &mut dyn FnMut(&Path) -> Result<Digest, String>,
+    inputs: &mut dyn Inputs,
     diagnostics: &mut Diagnostics,
 ) {
     let mut packed = BTreeMap::new();
@@ -136,7 +158,7 @@ fn pack_bundles(
         let Some((node, folder)) = node.and_then(|node| Some((node, Path::new(node.text()?)))) else {
             continue;
         };
-        match packed.entry(folder).or_insert_with(|| pack(folder)) {
+        match packed.entry(folder).or_insert_with(|| inputs.bundle(folder)) {
             Ok(digest) => {
                 if let Driver::Process(process) = &mut Arc::make_mut(&mut service.launch).driver {
                     process.bundle = Some(digest.clone());

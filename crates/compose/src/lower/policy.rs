@@ -1,8 +1,7 @@
-//! `update_config`, `rollback_config`, restarts and `healthcheck`.
+//! `update_config`, `rollback_config` and restarts.
 
 use model::Millis;
 use model::policy::{FailureAction, Order, RestartCondition, RestartPolicy, UpdatePolicy};
-use model::spec::Healthcheck;
 
 use super::read::Reader;
 use crate::diagnostics::suggest;
@@ -85,37 +84,4 @@ fn short_restart(reader: &mut Reader, node: &Node) -> Option<RestartPolicy> {
         }
     };
     Some(RestartPolicy { condition, max_attempts, ..RestartPolicy::default() })
-}
-
-pub fn healthcheck(reader: &mut Reader) -> Option<Healthcheck> {
-    let node = reader.node.get("healthcheck").filter(|node| !node.is_blank() && !node.is_invalid())?;
-    let mut reader = Reader { node, diagnostics: reader.diagnostics };
-    // As in Docker, zero asks for the default.
-    let mut duration = |key, seconds| {
-        reader.duration(key).filter(|set| *set > Millis::ZERO).unwrap_or(Millis::seconds(seconds))
-    };
-    let (interval, timeout, start_period) =
-        (duration("interval", 30), duration("timeout", 30), duration("start_period", 0));
-    let retries = reader.count("retries", 0).filter(|retries| *retries > 0).unwrap_or(3);
-    let test = node.items_at("test");
-    if node.bool_at("disable") == Some(true) || node.children().chain(test).any(Node::is_invalid) {
-        return None;
-    }
-    let command = match reader.words(test).split_first() {
-        Some((kind, _)) if !matches!(kind.as_str(), "CMD" | "CMD-SHELL") => return None,
-        Some((_, words)) if words.first().is_none_or(|first| first.trim().is_empty()) => None,
-        Some((kind, words)) if kind == "CMD" => Some(words.to_vec()),
-        Some((_, words)) => {
-            Some(["/bin/sh", "-c"].map(str::to_owned).into_iter().chain(words.to_vec()).collect())
-        }
-        None => None,
-    };
-    let command = command.or_else(|| {
-        reader.refuse(
-            node.get("test").unwrap_or(node),
-            "this healthcheck has no command",
-            "give it a `test`, or write `disable: true`",
-        )
-    })?;
-    Some(Healthcheck { command, interval, timeout, retries, start_period })
 }

@@ -6,6 +6,7 @@ use model::limits::PORTS_PER_STACK;
 use model::port::{AppProtocol, Listen, Port, PortRange, Transport};
 use model::spec::Launch;
 
+use super::is_process;
 use super::read::Reader;
 use crate::Diagnostics;
 use crate::short::ports::{parse_range, split_protocol};
@@ -84,6 +85,8 @@ pub fn exposed(reader: &mut Reader) -> Vec<u16> {
             Some((range, "tcp")) => {
                 ports.extend((range.first..=range.last).filter(|port| seen.insert(*port)))
             }
+            // A container's other ports are open to its networks without being declared.
+            Some(_) if !is_process(reader.node) => {}
             Some(_) => reader.diagnostics.warn(
                 item.place(),
                 "only TCP ports count in `expose`, so this is ignored",
@@ -151,6 +154,25 @@ impl<'a> Published<'a> {
                 diagnostics.error(published.place(), message, "give each its own host port or address");
             }
             self.claimed.push((port.transport, listen, name));
+        }
+        if launch.container().is_none() {
+            refuse_shared_number(service, launch, diagnostics);
+        }
+    }
+}
+
+/// A process has one number for each target. UDP makes that the host port, where the proxy listens for TCP.
+fn refuse_shared_number(service: &Node, launch: &Launch, diagnostics: &mut Diagnostics) {
+    for (port, node) in launch.ports.iter().zip(service.items_at("ports")) {
+        let is_twin = |udp: &Port| {
+            udp.transport == Transport::Udp
+                && udp.target == port.target
+                && udp.host_port() == port.host_port()
+        };
+        if port.listen().is_some() && launch.ports.iter().any(is_twin) {
+            let message = "a process cannot publish one target as both TCP and UDP on the same host port";
+            let hint = "the proxy would hold the TCP port that the process needs; give this one `mode: host`";
+            diagnostics.error(node.place(), message, hint);
         }
     }
 }

@@ -1,18 +1,8 @@
 //! What each Compose key means to a process. docs/file.md has the same table, and a test compares them.
 
+use super::keys::Treatment::{self, Honoured, Ignored, Refused};
 use crate::Diagnostics;
 use crate::tree::Node;
-
-#[derive(Clone, Copy, PartialEq, Eq)]
-enum Treatment {
-    Honoured,
-    /// With a warning that gives this reason.
-    Ignored(&'static str),
-    /// Running without it would give the process more rights, or less data, than the file says.
-    Refused(&'static str),
-}
-
-use Treatment::{Honoured, Ignored, Refused};
 
 const KEYS: &[(Treatment, &[&str])] = &[
     (
@@ -114,10 +104,6 @@ const KEYS: &[(Treatment, &[&str])] = &[
         &["healthcheck.start_interval"],
     ),
     (
-        Ignored("this build does not restart a service when its dependency is updated"),
-        &["depends_on.*.restart"],
-    ),
-    (
         Refused("a process runs as the daemon's user; start the daemon as the user that you want"),
         &["user", "credential_spec"],
     ),
@@ -154,21 +140,7 @@ const KEYS: &[(Treatment, &[&str])] = &[
 pub fn report(service: &Node, diagnostics: &mut Diagnostics) {
     for (treatment, keys) in KEYS {
         for key in *keys {
-            // A node with no key in any file is a default.
-            let written =
-                service.select(key).into_iter().filter(|node| node.key.is_some() && !node.is_invalid());
-            for node in written.filter(|node| !asks_for_nothing(key, node)) {
-                let (at, key) = (node.key_span(), key.replace(".*", ""));
-                match treatment {
-                    Honoured => {}
-                    Ignored(reason) => {
-                        diagnostics.warn(at, format!("`{key}` is ignored for a process"), reason)
-                    }
-                    Refused(reason) => {
-                        diagnostics.error(at, format!("`{key}` cannot be honoured for a process"), reason)
-                    }
-                }
-            }
+            treatment.report(service, key, "for a process", |node| !asks_for_nothing(key, node), diagnostics);
         }
     }
 }
@@ -189,6 +161,7 @@ mod tests {
     use std::collections::BTreeSet;
 
     use super::*;
+    use crate::lower::keys::{code, documented};
     use crate::schema::SERVICE;
 
     #[test]
@@ -203,20 +176,9 @@ mod tests {
 
     #[test]
     fn the_manual_has_the_same_table() {
-        let manual =
-            std::fs::read_to_string(concat!(env!("CARGO_MANIFEST_DIR"), "/../../docs/file.md")).unwrap();
-        let documented = |word: &str| -> BTreeSet<_> {
-            let rows = manual.lines().filter_map(|line| line.strip_prefix(&format!("| {word} |")));
-            rows.flat_map(|row| row.split('|').next().unwrap().split('`').skip(1).step_by(2)).collect()
-        };
-        let word = |treatment: &Treatment| match treatment {
-            Honoured => "Honoured",
-            Ignored(_) => "Ignored",
-            Refused(_) => "Refused",
-        };
-        for wanted in ["Honoured", "Ignored", "Refused"] {
-            let groups = KEYS.iter().filter(|(treatment, _)| word(treatment) == wanted);
-            assert_eq!(documented(wanted), groups.flat_map(|(_, keys)| keys.iter().copied()).collect());
-        }
+        let rows = documented("Every key of a process");
+        let manual = rows.iter().flat_map(|row| code(&row[1]).map(|key| (row[0].as_str(), key)));
+        let ours = KEYS.iter().flat_map(|(treatment, keys)| keys.iter().map(|key| (treatment.word(), *key)));
+        assert_eq!(manual.collect::<BTreeSet<_>>(), ours.collect());
     }
 }

@@ -7,9 +7,11 @@ use model::policy::{Order, RestartCondition};
 use model::spec::{Completion, Condition, Driver, Healthcheck, Launch, ServiceSpec};
 use model::{Millis, ServiceName};
 
+use super::container::namespaces;
 use super::own::Own;
 use super::read::Reader;
-use super::{policy, ports, signal};
+use super::{healthcheck, policy, ports, signal};
+use crate::ImageFacts;
 use crate::tree::Node;
 
 #[derive(Clone, Copy, Default)]
@@ -19,7 +21,14 @@ struct Mode {
 }
 
 /// `awaited` says that another service waits for this one to complete.
-pub fn lower(reader: &mut Reader, driver: Driver, own: Own, services: &Node, awaited: bool) -> ServiceSpec {
+pub fn lower(
+    reader: &mut Reader,
+    driver: Driver,
+    own: Own,
+    image: Option<&ImageFacts>,
+    services: &Node,
+    awaited: bool,
+) -> ServiceSpec {
     let mode = mode(reader, &own);
     let defaults = Launch::new(driver);
     let mut launch = Launch {
@@ -27,9 +36,9 @@ pub fn lower(reader: &mut Reader, driver: Driver, own: Own, services: &Node, awa
         ports: ports::published(reader),
         expose: ports::exposed(reader),
         ready: own.ready,
-        healthcheck: policy::healthcheck(reader),
+        healthcheck: healthcheck::lower(reader, image),
         restart: policy::restart(reader),
-        stop_signal: signal::stop_signal(reader).unwrap_or(defaults.stop_signal),
+        stop_signal: signal::stop_signal(reader, image).unwrap_or(defaults.stop_signal),
         stop_grace: reader.duration("stop_grace_period").unwrap_or(defaults.stop_grace),
         data: own.data,
         ..defaults
@@ -38,9 +47,10 @@ pub fn lower(reader: &mut Reader, driver: Driver, own: Own, services: &Node, awa
     if launch.completion == Completion::Required && launch.restart.condition == RestartCondition::Any {
         launch.restart.condition = RestartCondition::OnFailure;
     }
+    namespaces::discard_ports(reader, &mut launch);
     let healthy_within = launch.healthcheck.as_ref().map_or(Millis::ZERO, longest_wait);
     let defaults = ServiceSpec::new(launch);
-    let service = ServiceSpec {
+    let mut service = ServiceSpec {
         replicas: replicas(reader, mode),
         depends_on: depends_on(reader.node, services),
         update: policy::update(reader),
@@ -54,7 +64,8 @@ pub fn lower(reader: &mut Reader, driver: Driver, own: Own, services: &Node, awa
         canary: own.canary,
         ..defaults
     };
-    refuse_side_by_side(reader, &service);
+    couple(reader.node, &mut service);
+    refuse_side_by_side(reader, &mut service);
     service
 }
 
@@ -139,13 +150,47 @@ fn depends_on(service: &Node, services: &Node) -> BTreeMap<ServiceName, Conditio
     conditions.collect()
 }
 
-/// Refuses whatever would run two instances that need the same port.
-fn refuse_side_by_side(reader: &mut Reader, service: &ServiceSpec) {
-    let Some(mut reason) = service.launch.exclusive_because() else { return };
-    let node = reader.node;
+/// Fills in `optional` and `restarts_with`.
+fn couple(node: &Node, service: &mut ServiceSpec) {
+    let joins = service.launch.container().map(|container| &container.joins);
+    for name in service.depends_on.keys() {
+        let Some(dependency) = node.get("depends_on").and_then(|all| all.get(name.as_str())) else {
+            continue;
+        };
+        let is_joined = joins.is_some_and(|joins| joins.values().any(|owner| owner == name));
+        // The `restart` that a link implies has no key. A link needs none, as a service keeps its address.
+        let restart = dependency.get("restart").filter(|restart| restart.key.is_some());
+        if is_joined || restart.and_then(Node::bool) == Some(true) {
+            service.restarts_with.insert(name.clone());
+        }
+        if !is_joined && dependency.bool_at("required") == Some(false) {
+            service.optional.insert(name.clone());
+        }
+    }
+}
+
+/// Why two instances cannot run at once, and how to have several replicas.
+fn exclusive_because(node: &Node, launch: &Launch) -> Option<(String, &'static str)> {
+    let of_container = launch.container().and_then(|container| {
+        let has_mac = container.settings.contains_key("mac_address");
+        container
+            .exclusive_because()
+            .or(has_mac.then_some("only one container at a time can have its mac_address"))
+    });
+    if let Some(reason) = of_container {
+        return Some((reason.to_owned(), "run one replica"));
+    }
+    let mut reason = launch.exclusive_because()?;
     if node.select("ports.*.*").iter().any(|setting| setting.span.substituted) {
         "only one instance at a time can hold a UDP or host-mode port".clone_into(&mut reason);
     }
+    Some((reason, "run one replica, or publish a TCP port without `mode: host`"))
+}
+
+/// Refuses whatever would run two instances that need the same port, name or address.
+fn refuse_side_by_side(reader: &mut Reader, service: &mut ServiceSpec) {
+    let node = reader.node;
+    let Some((reason, hint)) = exclusive_because(node, &service.launch) else { return };
     for (path, policy) in
         [("deploy.update_config.order", &service.update), ("deploy.rollback_config.order", &service.rollback)]
     {
@@ -157,8 +202,14 @@ fn refuse_side_by_side(reader: &mut Reader, service: &ServiceSpec) {
             );
         }
     }
-    if let Some(replicas) = node.at(replicas_path(node)).filter(|_| service.replicas > 1) {
-        let hint = "run one replica, or publish a TCP port without `mode: host`";
+    // The planner sees every reason but a MAC address, which is among the engine's settings.
+    if service.launch.exclusive_because().is_none() {
+        service.update.order = Some(Order::StopFirst);
+        service.rollback.order = Some(Order::StopFirst);
+    }
+    // Loading has refused replicas of a `container_name`.
+    let is_named = service.launch.container().is_some_and(|container| container.name.is_some());
+    if let Some(replicas) = node.at(replicas_path(node)).filter(|_| service.replicas > 1 && !is_named) {
         reader.diagnostics.error(
             replicas.place(),
             format!("more than one replica is impossible: {reason}"),

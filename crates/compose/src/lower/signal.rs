@@ -1,6 +1,7 @@
 //! Signals by name, with Linux's numbers.
 
 use super::read::Reader;
+use crate::ImageFacts;
 use crate::diagnostics::suggest;
 
 /// In order, from 1.
@@ -40,7 +41,19 @@ const NAMES: [&str; 31] = [
 const FIRST_REAL_TIME: i32 = 34;
 const LAST_REAL_TIME: i32 = 64;
 
-pub fn stop_signal(reader: &mut Reader) -> Option<i32> {
+/// The file's, else the image's.
+pub fn stop_signal(reader: &mut Reader, image: Option<&ImageFacts>) -> Option<i32> {
+    written(reader).or_else(|| {
+        let text = image?.config["StopSignal"].as_str().filter(|text| !text.is_empty())?.to_ascii_uppercase();
+        number(text.strip_prefix("SIG").unwrap_or(&text)).or_else(|| {
+            let message = format!("the image's stop signal `{text}` is unknown, so SIGTERM is used");
+            reader.diagnostics.warn(reader.node.key_span(), message, "set `stop_signal`");
+            None
+        })
+    })
+}
+
+fn written(reader: &mut Reader) -> Option<i32> {
     let node = reader.node.get("stop_signal")?;
     let text = node.text().filter(|text| !text.is_empty())?.to_ascii_uppercase();
     let name = text.strip_prefix("SIG").unwrap_or(&text);

@@ -1,0 +1,208 @@
+//! Configs and secrets. No diagnostic holds any of their bytes.
+
+use std::collections::BTreeMap;
+use std::fs::File;
+use std::io::{self, Read};
+use std::path::{Path, PathBuf};
+
+use model::Digest;
+use model::container::{ContainerSpec, FileMount, Mount, Source};
+use model::limits::{FILE_BYTES, FILE_BYTES_PER_STACK};
+
+use super::engine::said;
+use super::{declared, mounts};
+use crate::lower::read::Reader;
+use crate::tree::Node;
+use crate::{Inputs, Project};
+
+/// Each config and secret that is in use, read once however many services mount it.
+#[derive(Default)]
+pub struct Files {
+    /// By kind and key. `None` could not be read, which has been reported.
+    read: BTreeMap<(&'static str, String), Option<Content>>,
+    total_bytes: usize,
+}
+
+enum Content {
+    /// The digest means nothing until `hand_over`.
+    Bytes(Vec<u8>, Digest),
+    Folder(PathBuf),
+}
+
+impl Files {
+    pub fn hand_over(&mut self, inputs: &mut dyn Inputs) {
+        for content in self.read.values_mut() {
+            if let Some(Content::Bytes(bytes, digest)) = content {
+                *digest = inputs.file(bytes);
+            }
+        }
+    }
+
+    fn get(
+        &mut self,
+        reader: &mut Reader,
+        project: &Project,
+        kind: &'static str,
+        key: &str,
+    ) -> Option<&Content> {
+        let node = declared(project, kind, key)?;
+        let content = self.read.entry((kind, key.to_owned())).or_insert_with(|| {
+            let content = content(reader, project, key, node)?;
+            let Content::Bytes(bytes, _) = &content else { return Some(content) };
+            let before = self.total_bytes;
+            self.total_bytes += bytes.len();
+            if self.total_bytes <= FILE_BYTES_PER_STACK {
+                return Some(content);
+            }
+            if before <= FILE_BYTES_PER_STACK {
+                let most = FILE_BYTES_PER_STACK >> 20;
+                let message = format!("a stack's configs and secrets can hold at most {most} MiB together");
+                reader.diagnostics.error(node.key_span(), message, TOO_LARGE);
+            }
+            None
+        });
+        content.as_ref()
+    }
+}
+
+const TOO_LARGE: &str = "put large files in the image, or bind them under `volumes`";
+
+/// Reads a file of modest size, or says why not.
+pub fn read(path: &Path) -> Result<Vec<u8>, String> {
+    let mut bytes = Vec::new();
+    match File::open(path).and_then(|file| file.take(FILE_BYTES as u64 + 1).read_to_end(&mut bytes)) {
+        Ok(count) if count > FILE_BYTES => Err(format!("it is larger than {} MiB", FILE_BYTES >> 20)),
+        Ok(_) => Ok(bytes),
+        Err(error) if error.kind() == io::ErrorKind::NotFound => Err("no such file".to_owned()),
+        Err(error) => Err(error.to_string()),
+    }
+}
+
+fn content(reader: &mut Reader, project: &Project, key: &str, node: &Node) -> Option<Content> {
+    // The table of keys refuses these.
+    if said(node, "external").or(said(node, "driver")).is_some() {
+        return None;
+    }
+    let bytes = if let Some(file) = node.get("file") {
+        let path = Path::new(file.text()?);
+        if path.is_dir() {
+            return Some(Content::Folder(path.to_owned()));
+        }
+        let hint = if path.metadata().is_ok_and(|found| found.len() > FILE_BYTES as u64) {
+            TOO_LARGE
+        } else {
+            "check the path, which is relative to the project folder, and its permissions"
+        };
+        match read(path) {
+            Ok(bytes) => bytes,
+            Err(cause) => return reader.refuse(file, format!("cannot read {}: {cause}", shown(file)), hint),
+        }
+    } else if let Some(variable) = node.get("environment") {
+        from_environment(reader, project, key, variable)?.into()
+    } else {
+        node.text_at("content")?.into()
+    };
+    if bytes.len() > FILE_BYTES {
+        return reader.refuse(node, format!("`{key}` is larger than {} MiB", FILE_BYTES >> 20), TOO_LARGE);
+    }
+    if let Some(driver) = said(node, "template_driver").filter(|_| bytes.windows(2).any(|pair| pair == b"{{"))
+    {
+        let message = format!("`{key}` is a template, which this build cannot fill in");
+        return reader.refuse(driver, message, "write the values out, or use `content` with variables");
+    }
+    Some(Content::Bytes(bytes, [0; 32].into()))
+}
+
+/// A path as it was written, since the one in the tree has been made absolute.
+fn shown(file: &Node) -> String {
+    file.span.quote(file.span.written().trim().trim_matches(['"', '\'']))
+}
+
+pub fn from_environment<'a>(
+    reader: &mut Reader,
+    project: &'a Project,
+    key: &str,
+    variable: &Node,
+) -> Option<&'a str> {
+    let value = project.file_variables.get(&(key.to_owned(), variable.text()?.to_owned()));
+    value.map(String::as_str).or_else(|| {
+        let message = format!("the variable {}, which `{key}` is read from, is not set", variable.quoted());
+        reader.refuse(variable, message, "set it in the environment or in `.env`")
+    })
+}
+
+/// Adds the service's secrets and configs. As in Compose, a volume wins a target, and then a secret.
+pub fn mount(reader: &mut Reader, project: &Project, files: &mut Files, container: &mut ContainerSpec) {
+    let mut covered = mounts::covered(container);
+    for (kind, folder) in [("secrets", "/run/secrets"), ("configs", "/")] {
+        for node in reader.node.items_at(kind).iter().filter(|node| !node.is_invalid()) {
+            let reader = &mut Reader { node, diagnostics: reader.diagnostics };
+            if node.get("source").is_none_or(Node::is_blank) {
+                reader.diagnostics.error(
+                    node.place(),
+                    "this entry has no `source`",
+                    format!("name one of `{kind}`"),
+                );
+            }
+            let Some(key) = node.text_at("source") else { continue };
+            let path = Path::new(folder).join(said(node, "target").and_then(Node::text).unwrap_or(key));
+            let target = mounts::target(reader, node, &path.to_string_lossy());
+            let (uid, gid, mode) = (id(reader, "uid"), id(reader, "gid"), mode(reader));
+            let (Some(target), Some(content)) = (target, files.get(reader, project, kind, key)) else {
+                continue;
+            };
+            if !covered.insert(target.clone()) {
+                let message = "something else is mounted at this target, so this is ignored";
+                reader.diagnostics.warn(node.place(), message, "give it another `target`");
+                continue;
+            }
+            match content {
+                Content::Bytes(_, digest) => container.files.push(FileMount {
+                    name: key.to_owned(),
+                    is_secret: kind == "secrets",
+                    target,
+                    content: digest.clone(),
+                    uid,
+                    gid,
+                    mode: mode.unwrap_or(0o444),
+                }),
+                Content::Folder(path) => {
+                    if uid.or(gid).or(mode).is_some() {
+                        let message = "a folder is bound as it is, so `uid`, `gid` and `mode` are ignored";
+                        reader.diagnostics.warn(node.place(), message, "set them on the folder itself");
+                    }
+                    let source = Source::Bind {
+                        path: path.clone(),
+                        create: false,
+                        options: Vec::new(),
+                        is_socket: false,
+                    };
+                    container.mounts.push(Mount { target, read_only: true, source });
+                }
+            }
+        }
+    }
+    container.files.sort_by(|a, b| a.target.cmp(&b.target));
+}
+
+fn id(reader: &mut Reader, key: &str) -> Option<u32> {
+    let node = said(reader.node, key)?;
+    node.text()?.parse().ok().or_else(|| {
+        reader.refuse(
+            node,
+            format!("`{key}` cannot be {}", node.quoted()),
+            "write a number, such as \"1000\"",
+        )
+    })
+}
+
+fn mode(reader: &mut Reader) -> Option<u32> {
+    let node = reader.node.get("mode")?;
+    u32::try_from(node.int()?).ok().filter(|mode| *mode <= 0o7777).or_else(|| {
+        reader.refuse(
+            node,
+            format!("`mode` cannot be {}", node.quoted()),
+            "write it in octal, such as `0440`",
+        )
+    })
+}

@@ -1,0 +1,195 @@
+//! Volumes and binds.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::io::ErrorKind;
+use std::os::unix::fs::FileTypeExt;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use model::container::{ContainerSpec, Mount, Resource, Source};
+use model::spec::{Driver, StackSpec};
+use model::{Digest, ServiceName};
+
+use super::engine::{self, said, texts};
+use super::images::Images;
+use super::{declared, files, in_order};
+use crate::lower::is_process;
+use crate::lower::read::Reader;
+use crate::tree::Node;
+use crate::{Inputs, Project, paths};
+
+/// The service's own mounts, but for those of type `tmpfs`, which are settings.
+pub fn lower(reader: &mut Reader, project: &Project) -> Vec<Mount> {
+    check_volumes_from(reader, project);
+    reader.node.items_at("volumes").iter().filter_map(|node| mount(reader, node, project)).collect()
+}
+
+fn mount(reader: &mut Reader, node: &Node, project: &Project) -> Option<Mount> {
+    let kind = node.text_at("type")?;
+    warn_of_other_options(reader, node, kind);
+    let no_copy = node.bool_at("volume.nocopy") == Some(true);
+    let source = match (kind, said(node, "source").and_then(Node::text)) {
+        ("tmpfs", _) | ("bind", None) => return None,
+        ("bind", Some(path)) => bind(reader, node, path)?,
+        ("volume", None) => Source::Anonymous { owner: None, no_copy },
+        ("volume", Some(key)) => Source::Volume { volume: volume(reader, key, project)?, no_copy },
+        _ => {
+            let message = format!("a mount of type `{kind}` is not supported by this build");
+            return reader.refuse(node.get("type")?, message, "use `volume`, `bind` or `tmpfs`");
+        }
+    };
+    let target = target(reader, node, node.text_at("target")?)?;
+    Some(Mount { target, read_only: node.bool_at("read_only") == Some(true), source })
+}
+
+fn warn_of_other_options(reader: &mut Reader, node: &Node, kind: &str) {
+    for other in ["bind", "volume", "tmpfs"].into_iter().filter(|other| *other != kind) {
+        // The engine gives every volume the shared SELinux label that `z` asks for.
+        let is_implied = |option: &Node| kind == "volume" && option.text() == Some("z");
+        if let Some(options) = said(node, other).filter(|options| !options.children().all(is_implied)) {
+            let message = format!("options for a {other} mount are ignored on a {kind} mount");
+            reader.diagnostics.warn(options.place(), message, "remove them");
+        }
+    }
+}
+
+/// A path in the container, cleaned so that two spellings of one path are equal.
+pub fn target(reader: &mut Reader, node: &Node, text: &str) -> Option<String> {
+    Some(clean(text)).filter(|path| path.starts_with('/') && path != "/" && !path.contains('\0')).or_else(
+        || {
+            let hint = "give it an absolute path in the container, other than `/`";
+            reader.refuse(node, "nothing can be mounted at this target", hint)
+        },
+    )
+}
+
+fn clean(path: &str) -> String {
+    paths::clean(Path::new(path)).to_string_lossy().into_owned()
+}
+
+fn volume(reader: &mut Reader, key: &str, project: &Project) -> Option<Resource> {
+    let node = declared(project, "volumes", key)?;
+    engine::refuse_our_labels(node, reader.diagnostics);
+    let fields = [("driver", "Driver"), ("driver_opts", "DriverOpts"), ("labels", "Labels")];
+    Some(Resource {
+        name: engine::name(node, key, project),
+        key: key.to_owned(),
+        external: node.bool_at("external") == Some(true),
+        settings: engine::object(node, &fields).into(),
+    })
+}
+
+fn bind(reader: &mut Reader, node: &Node, text: &str) -> Option<Source> {
+    let (path, source) = (PathBuf::from(text), node.get("source")?);
+    if !path.is_absolute() {
+        let message = format!("{} is not a path on a Linux host", source.quoted());
+        return reader.refuse(source, message, "write it relative to the project folder, or from `/`");
+    }
+    let create = node.bool_at("bind.create_host_path") != Some(false);
+    let found = path.metadata();
+    let is_missing = found.as_ref().is_err_and(|error| error.kind() == ErrorKind::NotFound);
+    if is_missing && !create && !text.contains("{{") {
+        let message = format!("cannot bind {}: no such file or folder", source.quoted());
+        return reader.refuse(source, message, "create it, or remove `create_host_path: false`");
+    }
+    let is_named_socket = path.extension().is_some_and(|extension| extension == "sock");
+    let is_socket = match found {
+        // The engine makes an empty folder of a missing socket, which must not read as a change.
+        Ok(found) if found.is_dir() => {
+            is_named_socket && path.read_dir().is_ok_and(|mut entries| entries.next().is_none())
+        }
+        Ok(found) => found.file_type().is_socket(),
+        Err(_) => is_named_socket,
+    };
+    let modes = ["private", "rprivate", "shared", "rshared", "slave", "rslave"].map(|mode| (mode, mode));
+    let propagation = Reader { node, diagnostics: reader.diagnostics }.choice("bind.propagation", &modes);
+    let options = node.text_at("bind.selinux").into_iter().chain(propagation).map(str::to_owned).collect();
+    Some(Source::Bind { path, create, options, is_socket })
+}
+
+fn split_mode(text: &str) -> (&str, &str) {
+    text.split_once(':').unwrap_or((text, "rw"))
+}
+
+fn check_volumes_from(reader: &mut Reader, project: &Project) {
+    for item in reader.node.items_at("volumes_from") {
+        let Some(text) = item.text() else { continue };
+        let (owner, mode) = split_mode(text);
+        let (message, hint) = if text.starts_with("container:") {
+            (
+                "this build cannot take the volumes of a container from outside the stack",
+                "declare each volume with `external: true`, and mount it under `volumes`",
+            )
+        } else if !matches!(mode, "ro" | "rw") {
+            ("this is not an access mode", "write `SERVICE`, `SERVICE:ro` or `SERVICE:rw`")
+        } else if declared(project, "services", owner).is_some_and(is_process) {
+            ("a process has no volumes", "name a service that runs in a container")
+        } else if super::namespaces::is_left_out(reader.node, owner, project) {
+            ("this service is in no active profile, so it has no volumes", "activate one with `--profile`")
+        } else {
+            continue;
+        };
+        reader.diagnostics.error(item.place(), message, hint);
+    }
+}
+
+/// The targets at which something is mounted.
+pub fn covered(container: &ContainerSpec) -> BTreeSet<String> {
+    let tmpfs = container.settings.get("tmpfs").and_then(|part| part["HostConfig"]["Tmpfs"].as_object());
+    let mounts = container.mounts.iter().map(|mount| &mount.target);
+    let files = container.files.iter().map(|file| &file.target);
+    mounts.chain(files).chain(tmpfs.into_iter().flat_map(|tmpfs| tmpfs.keys())).cloned().collect()
+}
+
+/// Adds what `volumes_from` brings, then the image's `VOLUME`s, each where nothing is mounted yet.
+pub fn complete(spec: &mut StackSpec, project: &Project, images: &Images) {
+    let owners = |service| texts(service, "volumes_from").map(|text| split_mode(text).0).collect();
+    for (name, node) in in_order(project, owners) {
+        // Of two services that have the same target, the later wins.
+        let from = node.items_at("volumes_from").iter().rev().filter_map(Node::text);
+        let mut further: Vec<_> = from.filter_map(|text| inherited(spec, text)).flatten().collect();
+        let volumes = images.of(name).config["Volumes"].as_object().into_iter().flatten();
+        further.extend(volumes.map(|(target, _)| Mount {
+            target: clean(&format!("/{target}")),
+            read_only: false,
+            source: Source::Anonymous { owner: None, no_copy: false },
+        }));
+        let Some(service) = name.parse().ok().and_then(|name| spec.services.get_mut(&name)) else { continue };
+        if let Driver::Docker(container) = &mut Arc::make_mut(&mut service.launch).driver {
+            let mut covered = covered(container);
+            container.mounts.extend(further.into_iter().filter(|mount| covered.insert(mount.target.clone())));
+            // So that reordering the file's list replaces nothing.
+            container.mounts.sort_by(|a, b| a.target.cmp(&b.target));
+        }
+    }
+}
+
+fn inherited(spec: &StackSpec, text: &str) -> Option<Vec<Mount>> {
+    let (name, mode) = split_mode(text);
+    let name: ServiceName = name.parse().ok()?;
+    let mut mounts = spec.services.get(&name)?.launch.container()?.mounts.clone();
+    for mount in &mut mounts {
+        mount.read_only |= mode == "ro";
+        if let Source::Anonymous { owner, .. } = &mut mount.source {
+            owner.get_or_insert_with(|| name.clone());
+        }
+    }
+    Some(mounts)
+}
+
+/// Hashes the files that are bound read-only, so that a later edit shows as drift.
+pub fn hash_bound_files(spec: &mut StackSpec, inputs: &mut dyn Inputs) {
+    let mut hashed: BTreeMap<PathBuf, Option<Digest>> = BTreeMap::new();
+    for service in spec.services.values_mut() {
+        for mount in service.launch.container().iter().flat_map(|container| &container.mounts) {
+            let (Source::Bind { path, .. }, true) = (&mount.source, mount.read_only) else { continue };
+            // The kernel's files look regular, but change by themselves.
+            let is_kernels = ["/proc", "/sys", "/dev"].iter().any(|root| path.starts_with(root));
+            let digest = hashed.entry(path.clone()).or_insert_with(|| {
+                let bytes = (path.is_file() && !is_kernels).then(|| files::read(path))?.ok()?;
+                Some(inputs.digest(&bytes))
+            });
+            service.bound_files.extend(digest.clone().map(|digest| (path.clone(), digest)));
+        }
+    }
+}
