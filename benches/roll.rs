@@ -2,11 +2,12 @@
 //!
 //! `cargo bench --bench roll` exits 1 if a target is missed. docs/benchmarks.md has the method.
 
-use std::error::Error;
+mod common;
+
 use std::fs;
 use std::io::{Read, Write};
 use std::net::{Ipv4Addr, TcpListener, TcpStream};
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::process::{Child, Command, ExitCode, Stdio};
 use std::time::{Duration, Instant};
 
@@ -14,7 +15,7 @@ use rustix::process::{Pid, Signal, kill_process};
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
-type Result<T> = std::result::Result<T, Box<dyn Error>>;
+use common::{Result, compile_app, output, spread, timed};
 
 const SLOTS: u32 = 10;
 const ROUNDS: usize = 15;
@@ -55,18 +56,6 @@ fn compare(site: &Site, order: &str) -> Result<bool> {
     Ok(ours <= target)
 }
 
-fn timed(work: impl FnOnce() -> Result<()>) -> Result<f64> {
-    let began = Instant::now();
-    work()?;
-    Ok(began.elapsed().as_secs_f64() * 1000.0)
-}
-
-/// The least, the median and the greatest.
-fn spread(mut times: Vec<f64>) -> [f64; 3] {
-    times.sort_by(f64::total_cmp);
-    [0, times.len() / 2, times.len() - 1].map(|index| times[index])
-}
-
 /// A project and a data folder of its own, taken down on drop.
 struct Site(TempDir);
 
@@ -74,9 +63,7 @@ impl Site {
     fn new() -> Result<Self> {
         // Beside the build and not in /tmp, which may be memory: the store must reach a real disk.
         let site = Self(tempfile::tempdir_in(env!("CARGO_TARGET_TMPDIR"))?);
-        let source = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/app/main.rs");
-        let mut rustc = Command::new("rustc");
-        output(rustc.args(["--edition=2024", "-O", "-o"]).arg(site.app()).arg(source))?;
+        compile_app(&site.app(), &[])?;
         Ok(site)
     }
 
@@ -125,15 +112,6 @@ impl Drop for Site {
             }
         }
     }
-}
-
-fn output(command: &mut Command) -> Result<Vec<u8>> {
-    let output = command.output()?;
-    if !output.status.success() {
-        let said = String::from_utf8_lossy(&[output.stdout, output.stderr].concat()).into_owned();
-        return Err(format!("{command:?}: {}\n{said}", output.status).into());
-    }
-    Ok(output.stdout)
 }
 
 /// Spawns, probes and stops the same app, with no store, proxy or log.
