@@ -3,8 +3,9 @@
 //! The two may be a release apart. Add fields with `#[serde(default)]`; never rename or remove one.
 //! An unknown request is refused, and an unknown notice is skipped.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::io;
+use std::os::fd::AsFd;
 use std::path::PathBuf;
 
 use ipc::Channel;
@@ -101,6 +102,16 @@ pub(crate) enum Request {
         stack: StackName,
         listens: Vec<Listen>,
     },
+    /// Carries a socket that listens in another network namespace. `inode` tells it from a stray descriptor.
+    Hand {
+        stack: StackName,
+        listen: Listen,
+        inode: u64,
+    },
+    RetainHanded {
+        stack: StackName,
+        listens: BTreeSet<Listen>,
+    },
     HelperPids {},
     /// `exec` ends the connection. The new image answers the repeated call, which it knows by `ticket`.
     Upgrade {
@@ -124,6 +135,11 @@ pub(crate) fn split(stream: UnixStream) -> io::Result<(Channel, Channel)> {
     let reading = stream.into_std()?;
     let writing = reading.try_clone()?;
     Ok((Channel::new(UnixStream::from_std(reading)?), Channel::new(UnixStream::from_std(writing)?)))
+}
+
+/// The same for every copy of a socket, and different for any other that is open.
+pub(crate) fn inode(socket: impl AsFd) -> Option<u64> {
+    rustix::fs::fstat(socket).ok().map(|stat| stat.st_ino)
 }
 
 pub(crate) fn peer_pid(stream: &UnixStream) -> io::Result<u32> {

@@ -2,6 +2,8 @@
 
 use std::collections::{HashMap, VecDeque};
 use std::io;
+use std::os::fd::{AsFd, OwnedFd};
+use std::sync::Arc;
 use std::time::Duration;
 
 use ipc::{Channel, DataDir};
@@ -29,6 +31,7 @@ pub enum Link {
 /// Dropping `answer` tells the caller that the connection was lost.
 pub struct Pending {
     pub request: Request,
+    pub socket: Option<Arc<OwnedFd>>,
     pub answer: oneshot::Sender<Result<Value, Error>>,
 }
 
@@ -139,7 +142,8 @@ impl Connection {
                     }
                     last_id += 1;
                     // The supervisor reads while it writes, so this cannot wait for our own reading.
-                    match self.writing.send(&Call { id: last_id, request: &call.request }).await {
+                    let socket = call.socket.as_deref().map(AsFd::as_fd);
+                    match self.writing.send_with(&Call { id: last_id, request: &call.request }, socket).await {
                         Ok(()) => drop(in_flight.insert(last_id, call)),
                         Err(error) if error.kind() == io::ErrorKind::InvalidData => {
                             let _ = call.answer.send(Err(unsendable(&call.request, &error)));

@@ -3,7 +3,10 @@
 mod connection;
 mod launch;
 
+use std::collections::BTreeSet;
+use std::os::fd::OwnedFd;
 use std::path::Path;
+use std::sync::Arc;
 use std::time::Duration;
 
 use ipc::DataDir;
@@ -14,7 +17,7 @@ use tokio::sync::{mpsc, oneshot, watch};
 use tokio::time::{Instant, timeout_at};
 
 use self::connection::{Link, Pending};
-use crate::wire::{Error, Notice, Request, Spawn, Started};
+use crate::wire::{self, Error, Notice, Request, Spawn, Started};
 
 const CONNECT_PATIENCE: Duration = Duration::from_secs(20);
 /// Longer than the supervisor itself waits for a proxy or a new binary, so that its reason gets through.
@@ -64,6 +67,20 @@ impl Supervisor {
         self.call(Request::Listen { stack: stack.clone(), listens }).await
     }
 
+    /// Has the proxy serve a socket that listens in another network namespace, in place of any other
+    /// under that key. It is independent of [`Self::listen`], and the key is never bound.
+    ///
+    /// It is lost if the supervisor and the proxy die together, so repeat this on [`Notice::Connected`].
+    pub async fn hand(&self, stack: &StackName, listen: Listen, socket: OwnedFd) -> Result<(), Error> {
+        let inode = wire::inode(&socket).ok_or_else(|| Error::Refused("the socket is not open".into()))?;
+        self.call_with(Request::Hand { stack: stack.clone(), listen, inode }, Some(Arc::new(socket))).await
+    }
+
+    /// Lets go of every socket that was handed in for the stack, except these.
+    pub async fn retain_handed(&self, stack: &StackName, listens: BTreeSet<Listen>) -> Result<(), Error> {
+        self.call(Request::RetainHanded { stack: stack.clone(), listens }).await
+    }
+
     /// The supervisor, the serving proxy, then each retiring one. It waits until a proxy serves.
     pub async fn helper_pids(&self) -> Result<Vec<u32>, Error> {
         self.call(Request::HelperPids {}).await
@@ -86,12 +103,23 @@ impl Supervisor {
     }
 
     async fn call<T: DeserializeOwned>(&self, request: Request) -> Result<T, Error> {
+        self.call_with(request, None).await
+    }
+
+    async fn call_with<T: DeserializeOwned>(
+        &self,
+        request: Request,
+        socket: Option<Arc<OwnedFd>>,
+    ) -> Result<T, Error> {
         let deadline = Instant::now() + CALL_PATIENCE;
         for _ in 0..CALL_TRIES {
             self.connected().await?;
             let (answer, answered) = oneshot::channel();
             let exchange = async {
-                self.calls.send(Pending { request: request.clone(), answer }).await.ok()?;
+                self.calls
+                    .send(Pending { request: request.clone(), socket: socket.clone(), answer })
+                    .await
+                    .ok()?;
                 answered.await.ok()
             };
             let late = |_| Error::Unavailable("the supervisor did not answer in time".to_owned());

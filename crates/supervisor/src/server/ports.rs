@@ -15,7 +15,11 @@ use crate::os::describe;
 const BACKLOG: i32 = 65_535;
 
 #[derive(Default)]
-pub struct Ports(BTreeMap<Listen, (StackName, OwnedFd)>);
+pub struct Ports {
+    bound: BTreeMap<Listen, (StackName, OwnedFd)>,
+    /// Bound by others, in other network namespaces: they overlap with nothing, and are never shut down.
+    pub handed: BTreeMap<Listen, (StackName, OwnedFd)>,
+}
 
 /// What it takes for a stack to hold exactly some addresses. Dropping it changes nothing.
 pub struct Change {
@@ -26,21 +30,26 @@ pub struct Change {
 }
 
 impl Ports {
-    pub fn iter(&self) -> impl Iterator<Item = (Listen, &StackName, BorrowedFd<'_>)> {
-        self.0.iter().map(|(listen, (stack, socket))| (*listen, stack, socket.as_fd()))
+    pub fn bound(&self) -> impl Iterator<Item = (Listen, &StackName, BorrowedFd<'_>)> {
+        self.bound.iter().map(|(listen, (stack, socket))| (*listen, stack, socket.as_fd()))
+    }
+
+    /// All that the proxy serves.
+    pub fn sockets(&self) -> impl Iterator<Item = (Listen, BorrowedFd<'_>)> {
+        self.bound.iter().chain(&self.handed).map(|(listen, (_, socket))| (*listen, socket.as_fd()))
     }
 
     pub fn holds(&self, listen: Listen) -> bool {
-        self.0.contains_key(&listen)
+        self.bound.contains_key(&listen)
     }
 
     pub fn insert(&mut self, stack: &StackName, listen: Listen, socket: OwnedFd) {
-        self.0.insert(listen, (stack.clone(), socket));
+        self.bound.insert(listen, (stack.clone(), socket));
     }
 
     /// Frees the port even if some process still has a copy of the socket.
     pub fn close(&mut self, listen: Listen) {
-        if let Some((_, socket)) = self.0.remove(&listen) {
+        if let Some((_, socket)) = self.bound.remove(&listen) {
             let _ = net::shutdown(socket, Shutdown::Read);
         }
     }
@@ -51,8 +60,11 @@ impl Ports {
         let (picked, fixed): (Vec<_>, Vec<_>) = wanted.iter_mut().partition(|listen| listen.port == 0);
         for listen in fixed.into_iter().chain(picked) {
             let refuse = |cause| BindError { listen: *listen, cause };
+            if self.handed.contains_key(listen) {
+                return Err(refuse(BindCause::InUse));
+            }
             let mut siblings = Vec::new();
-            for (_, owner, socket) in self.iter().filter(|(held, ..)| held.overlaps(*listen)) {
+            for (_, owner, socket) in self.bound().filter(|(held, ..)| held.overlaps(*listen)) {
                 if owner != stack {
                     return Err(refuse(BindCause::OtherStack(owner.clone())));
                 }
@@ -68,7 +80,7 @@ impl Ports {
                 added.insert(*listen, socket);
             }
         }
-        let removed = self.iter().filter(|&(held, owner, _)| owner == stack && !wanted.contains(&held));
+        let removed = self.bound().filter(|&(held, owner, _)| owner == stack && !wanted.contains(&held));
         Ok(Change { removed: removed.map(|(held, ..)| held).collect(), wanted, added })
     }
 }

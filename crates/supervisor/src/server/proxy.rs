@@ -92,11 +92,8 @@ impl Proxy {
 
     /// Makes it serve exactly the held sockets, apart from those that are `closing`.
     pub async fn sync(&mut self, ports: &Ports, closing: &[Listen]) -> io::Result<()> {
-        let wanted: BTreeMap<_, _> = ports
-            .iter()
-            .map(|(listen, _, socket)| (listen, socket))
-            .filter(|(listen, _)| !closing.contains(listen))
-            .collect();
+        let wanted: BTreeMap<_, _> =
+            ports.sockets().filter(|(listen, _)| !closing.contains(listen)).collect();
         let had = std::mem::take(&mut self.listeners).into_iter().collect::<BTreeSet<_>>();
         for (&listen, &socket) in wanted.iter().filter(|(listen, _)| !had.contains(listen)) {
             self.call(ProxyRequest::AddListener(listen), Some(socket)).await?;

@@ -72,7 +72,7 @@ async fn read(server: &Rc<Server>, reading: &mut Channel, outbox: WeakSender<Mes
         let Some(call) = call.filter(|_| outbox.strong_count() > 0) else { return Ok(()) };
         let caller = Caller { id: call.id, outbox: outbox.clone() };
         match serde_json::from_value(call.request) {
-            Ok(request) => handle(server, request, caller),
+            Ok(request) => handle(server, request, reading, caller),
             Err(error) => caller.refuse(format!("the supervisor does not know this request: {error}")),
         }
         // Answers, exits and output get their turn within a burst of starts.
@@ -81,7 +81,7 @@ async fn read(server: &Rc<Server>, reading: &mut Channel, outbox: WeakSender<Mes
 }
 
 /// What has to wait for a proxy runs aside, and to its end even if the connection does not last.
-fn handle(server: &Rc<Server>, request: Request, caller: Caller) {
+fn handle(server: &Rc<Server>, request: Request, reading: &mut Channel, caller: Caller) {
     let server = server.clone();
     match request {
         Request::Attach {} => caller.refuse("already attached".to_owned()),
@@ -94,6 +94,22 @@ fn handle(server: &Rc<Server>, request: Request, caller: Caller) {
             spawn_local(
                 async move { caller.answer(server.traffic.lock().await.listen(&stack, &listens).await) },
             );
+        }
+        Request::Hand { stack, listen, inode } => {
+            let mut received = std::iter::from_fn(|| reading.take_descriptor());
+            let Some(socket) = received.find(|socket| wire::inode(socket) == Some(inode)) else {
+                let why = format!("the supervisor did not get the socket for {listen}");
+                return caller.answer(Err::<(), _>(Error::Unavailable(why)));
+            };
+            spawn_local(async move {
+                caller.answer(server.traffic.lock().await.hand(&stack, listen, socket).await);
+            });
+        }
+        Request::RetainHanded { stack, listens } => {
+            spawn_local(async move {
+                server.traffic.lock().await.retain_handed(&stack, &listens).await;
+                caller.answer(Ok(()));
+            });
         }
         Request::HelperPids {} => {
             spawn_local(async move { caller.answer(server.traffic.helper_pids().await) });

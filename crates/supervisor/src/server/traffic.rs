@@ -1,8 +1,9 @@
 //! Keeps one proxy, of our own binary, serving every held port.
 
+use std::collections::BTreeSet;
 use std::fs;
 use std::io;
-use std::os::fd::{AsRawFd, RawFd};
+use std::os::fd::{AsRawFd, OwnedFd, RawFd};
 use std::path::PathBuf;
 use std::rc::Rc;
 use std::time::Duration;
@@ -21,7 +22,7 @@ use crate::os::child::Role;
 use crate::os::pidfd::Pidfd;
 use crate::os::tree::Mark;
 use crate::os::{back_off, describe};
-use crate::wire::{Error, Notice};
+use crate::wire::{self, Error, Notice};
 
 /// A proxy that lasted this long was no part of a crash loop.
 const STEADY: Duration = Duration::from_secs(1);
@@ -57,6 +58,9 @@ pub struct Stored {
     listeners: Vec<(StackName, Listen)>,
     /// One for each listener, or none.
     pub sockets: Vec<RawFd>,
+    /// Apart from `listeners`, so that no release binds them.
+    handed: Vec<(StackName, Listen)>,
+    pub handed_sockets: Vec<RawFd>,
 }
 
 fn stored_path(context: &Context) -> PathBuf {
@@ -71,6 +75,13 @@ impl Traffic {
         {
             if let Ok(socket) = upgrade::claim(fd) {
                 ports.insert(stack, *listen, socket);
+            }
+        }
+        for ((stack, listen), &fd) in
+            handed.iter().flat_map(|stored| stored.handed.iter().zip(&stored.handed_sockets))
+        {
+            if let Ok(socket) = upgrade::claim(fd) {
+                ports.handed.insert(*listen, (stack.clone(), socket));
             }
         }
         let load = || serde_json::from_slice::<Stored>(&fs::read(stored_path(context)).ok()?).ok();
@@ -145,12 +156,13 @@ impl Traffic {
 
 impl State {
     pub fn is_idle(&self) -> bool {
-        self.ports.iter().next().is_none()
+        self.ports.sockets().next().is_none()
     }
 
     pub fn hand_over(&self) -> Stored {
-        let sockets = self.ports.iter().map(|(.., socket)| socket.as_raw_fd()).collect();
-        Stored { sockets, ..self.stored() }
+        let sockets = self.ports.bound().map(|(.., socket)| socket.as_raw_fd()).collect();
+        let handed_sockets = self.ports.handed.values().map(|(_, socket)| socket.as_raw_fd()).collect();
+        Stored { sockets, handed_sockets, ..self.stored() }
     }
 
     pub async fn listen(&mut self, stack: &StackName, request: &[Listen]) -> Result<Vec<Listen>, Error> {
@@ -163,8 +175,7 @@ impl State {
         stored.listeners.extend(change.added.keys().map(|&listen| (stack.clone(), listen)));
         // A full disk must not keep a port from being given up.
         if let (Err(error), false) = (self.store(&stored), change.added.is_empty()) {
-            let path = stored_path(&self.context);
-            return Err(Error::Unavailable(format!("cannot write {}: {}", path.display(), describe(&error))));
+            return Err(self.unwritable(&error));
         }
         for (listen, socket) in change.added {
             self.ports.insert(stack, listen, socket);
@@ -172,6 +183,39 @@ impl State {
         self.sync_serving(&change.removed).await;
         change.removed.into_iter().for_each(|listen| self.ports.close(listen));
         Ok(change.wanted)
+    }
+
+    pub async fn hand(&mut self, stack: &StackName, listen: Listen, socket: OwnedFd) -> Result<(), Error> {
+        let held = self.ports.handed.get(&listen);
+        if held.is_some_and(|(owner, held)| owner == stack && wire::inode(held) == wire::inode(&socket)) {
+            return Ok(());
+        } else if self.ports.holds(listen) {
+            return Err(Error::Refused(format!("{listen} is a published port")));
+        } else if rustix::net::sockopt::socket_acceptconn(&socket) != Ok(true) {
+            // A proxy would refuse it, and be killed for that.
+            return Err(Error::Refused(format!("the socket for {listen} is not listening")));
+        }
+        let mut stored = self.stored();
+        stored.handed.retain(|(_, held)| *held != listen);
+        stored.handed.push((stack.clone(), listen));
+        self.store(&stored).map_err(|error| self.unwritable(&error))?;
+        // A proxy keeps the first socket that it got under a key, so that one goes first.
+        if self.ports.handed.remove(&listen).is_some() {
+            self.sync_serving(&[]).await;
+        }
+        self.ports.handed.insert(listen, (stack.clone(), socket));
+        self.sync_serving(&[]).await;
+        Ok(())
+    }
+
+    pub async fn retain_handed(&mut self, stack: &StackName, listens: &BTreeSet<Listen>) {
+        let before = self.ports.handed.len();
+        self.ports.handed.retain(|listen, (owner, _)| owner != stack || listens.contains(listen));
+        if self.ports.handed.len() < before {
+            // If this fails, a successor looks for a socket that no proxy has, which does no harm.
+            let _ = self.store(&self.stored());
+            self.sync_serving(&[]).await;
+        }
     }
 
     pub async fn end_proxies(&mut self) {
@@ -197,7 +241,7 @@ impl State {
         self.processes = proxy::find_running(&self.context.data_dir, inherited.mark).await;
         let mut proxies = Vec::new();
         for process in self.processes.clone() {
-            match self.adopt(process.clone(), &inherited.listeners).await {
+            match self.adopt(process.clone(), &inherited).await {
                 Ok(proxy) if proxy.was_retiring => {}
                 Ok(proxy) => proxies.push(proxy),
                 Err(error) => discard(&process, &error).await,
@@ -223,11 +267,16 @@ impl State {
         }
     }
 
-    async fn adopt(&mut self, process: Rc<Pidfd>, wanted: &[(StackName, Listen)]) -> io::Result<Proxy> {
+    async fn adopt(&mut self, process: Rc<Pidfd>, wanted: &Stored) -> io::Result<Proxy> {
         let mut proxy = Proxy::connect(&self.context.data_dir, process).await?;
-        for (stack, listen) in wanted {
+        for (stack, listen) in &wanted.listeners {
             if proxy.listeners.contains(listen) && !self.ports.holds(*listen) {
                 self.ports.insert(stack, *listen, proxy.borrow_socket(*listen).await?);
+            }
+        }
+        for (stack, listen) in &wanted.handed {
+            if proxy.listeners.contains(listen) && !self.ports.handed.contains_key(listen) {
+                self.ports.handed.insert(*listen, (stack.clone(), proxy.borrow_socket(*listen).await?));
             }
         }
         Ok(proxy)
@@ -290,8 +339,21 @@ impl State {
     }
 
     fn stored(&self) -> Stored {
-        let listeners = self.ports.iter().map(|(listen, stack, _)| (stack.clone(), listen)).collect();
-        Stored { boot: self.context.boot.clone(), mark: Some(self.mark), listeners, sockets: Vec::new() }
+        Stored {
+            boot: self.context.boot.clone(),
+            mark: Some(self.mark),
+            listeners: self.ports.bound().map(|(listen, stack, _)| (stack.clone(), listen)).collect(),
+            handed: self.ports.handed.iter().map(|(listen, (stack, _))| (stack.clone(), *listen)).collect(),
+            ..Stored::default()
+        }
+    }
+
+    fn unwritable(&self, error: &io::Error) -> Error {
+        Error::Unavailable(format!(
+            "cannot write {}: {}",
+            stored_path(&self.context).display(),
+            describe(error)
+        ))
     }
 
     fn store(&self, stored: &Stored) -> io::Result<()> {

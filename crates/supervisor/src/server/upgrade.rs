@@ -116,6 +116,7 @@ impl Handover {
         };
         let mut kept = vec![file.as_raw_fd(), self.lock, self.control];
         kept.extend(self.workloads.values().flat_map(|handed| &handed.fifos).chain(&self.traffic.sockets));
+        kept.extend(&self.traffic.handed_sockets);
         let set_flags = |flags| {
             // SAFETY: their owners have had no turn since they were listed, so all are open.
             kept.iter().try_for_each(|&fd| fcntl_setfd(unsafe { BorrowedFd::borrow_raw(fd) }, flags))
