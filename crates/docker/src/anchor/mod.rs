@@ -1,13 +1,174 @@
-//! The process inside an anchor.
+//! The process inside an anchor: the container that holds a service's names and address.
+//!
+//! It carries no traffic. It binds ports for the proxy to serve, and has the kernel forward the rest.
 
+mod conntrack;
+mod nat;
+mod netlink;
+pub mod wire;
+
+use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::OsString;
+use std::fs::{self, Permissions};
+use std::io::{self, BufRead, BufReader, IoSlice, Write};
+use std::mem::MaybeUninit;
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::os::unix::fs::PermissionsExt;
+use std::os::unix::net::{UnixListener, UnixStream};
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use rustix::io::Errno;
+use rustix::net::{
+    self, AddressFamily, SendAncillaryBuffer, SendAncillaryMessage, SendFlags, SocketType, sockopt,
+};
+
+use self::wire::{Reply, Request};
+
+/// Callers take turns, so a silent one is not waited for without end.
+const CALLER_PATIENCE: Duration = Duration::from_secs(120);
+/// The kernel cuts it down to `net.core.somaxconn`.
+const BACKLOG: i32 = 65_535;
 
 #[derive(Debug, thiserror::Error)]
 pub enum AnchorError {
-    #[error("usage: helper anchor SOCKET")]
+    #[error("an anchor takes one argument, the path of its socket")]
     Usage,
+    #[error("the anchor cannot listen on {}: {source}", socket.display())]
+    Listen { socket: PathBuf, source: io::Error },
 }
 
-pub fn run_anchor(_args: Vec<OsString>) -> Result<(), AnchorError> {
-    Err(AnchorError::Usage)
+#[derive(Default)]
+struct Anchor {
+    /// Kept here too, so that calls queue up even while no proxy or supervisor runs.
+    listeners: BTreeMap<u16, OwnedFd>,
+    target: Option<Ipv4Addr>,
+    /// What the kernel was last told with success.
+    applied: Option<(BTreeSet<u16>, Option<Ipv4Addr>)>,
+}
+
+/// Runs until SIGTERM. It changes the firewall of its network namespace, which must be its own.
+pub fn run_anchor(args: Vec<OsString>) -> Result<(), AnchorError> {
+    let [socket] = &args[..] else { return Err(AnchorError::Usage) };
+    exit_on_signals();
+    let failed = |source| AnchorError::Listen { socket: socket.into(), source };
+    let control = listen(Path::new(socket)).map_err(failed)?;
+    let mut anchor = Anchor::default();
+    loop {
+        match control.accept() {
+            // A caller that went away calls again.
+            Ok((stream, _)) => drop(anchor.converse(&stream)),
+            Err(error) if error.kind() == io::ErrorKind::ConnectionAborted => {}
+            Err(error) => return Err(failed(error)),
+        }
+    }
+}
+
+/// The first process of a container gets no signal that it has no handler for.
+fn exit_on_signals() {
+    extern "C" fn exit(_: libc::c_int) {
+        // SAFETY: `_exit` may be called in a signal handler.
+        unsafe { libc::_exit(0) }
+    }
+    for signal in [libc::SIGTERM, libc::SIGINT] {
+        // SAFETY: the handler touches no memory.
+        unsafe { libc::signal(signal, exit as extern "C" fn(libc::c_int) as libc::sighandler_t) };
+    }
+}
+
+/// The daemon's user is not ours, so the socket is open to all. A folder above it keeps others out.
+fn listen(path: &Path) -> io::Result<UnixListener> {
+    let draft = path.with_added_extension("new");
+    let _ = fs::remove_file(&draft);
+    let listener = UnixListener::bind(&draft)?;
+    fs::set_permissions(&draft, Permissions::from_mode(0o666))?;
+    fs::rename(&draft, path)?;
+    Ok(listener)
+}
+
+impl Anchor {
+    fn converse(&mut self, stream: &UnixStream) -> io::Result<()> {
+        stream.set_read_timeout(Some(CALLER_PATIENCE))?;
+        stream.set_write_timeout(Some(CALLER_PATIENCE))?;
+        for line in BufReader::new(stream).lines() {
+            let (reply, socket) = match serde_json::from_str(&line?) {
+                Ok(Request::Ports(ports)) => (self.set_ports(&ports), None),
+                Ok(Request::Forward(target)) => (self.forward(target), None),
+                Ok(Request::Lend(port)) => match self.listeners.get(&port) {
+                    Some(socket) => (Reply::Done, Some(socket.as_fd())),
+                    None => (Reply::Refused(format!("it does not listen on port {port}")), None),
+                },
+                Err(error) => (Reply::Refused(format!("it does not know this request: {error}")), None),
+            };
+            send(stream, &reply, socket)?;
+        }
+        Ok(())
+    }
+
+    fn set_ports(&mut self, ports: &BTreeSet<u16>) -> Reply {
+        self.listeners.retain(|port, _| ports.contains(port));
+        for &port in ports {
+            if self.listeners.contains_key(&port) {
+                continue;
+            }
+            match bind(port) {
+                Ok(socket) => drop(self.listeners.insert(port, socket)),
+                Err(error) => return Reply::Refused(format!("it cannot listen on port {port}: {error}")),
+            }
+        }
+        self.apply()
+    }
+
+    fn forward(&mut self, target: Option<IpAddr>) -> Reply {
+        self.target = match target.map(|address| address.to_canonical()) {
+            Some(IpAddr::V4(address)) => Some(address),
+            Some(IpAddr::V6(_)) => return Reply::NoNat("only IPv4 is forwarded".to_owned()),
+            None => None,
+        };
+        self.apply()
+    }
+
+    fn apply(&mut self) -> Reply {
+        let wanted = (self.listeners.keys().copied().collect(), self.target);
+        if self.applied.as_ref() == Some(&wanted) {
+            return Reply::Done;
+        }
+        if let Err(error) = nat::set(&wanted.0, self.target) {
+            return Reply::NoNat(format!("the kernel refused its nf_tables rules: {error}"));
+        }
+        if self.applied.replace(wanted).and_then(|(_, target)| target) != self.target {
+            // Without this, a flow follows once it has been silent for a while.
+            let _ = conntrack::forget_udp_flows();
+        }
+        Reply::Done
+    }
+}
+
+fn bind(port: u16) -> Result<OwnedFd, Errno> {
+    let (socket, address) = match net::socket(AddressFamily::INET6, SocketType::STREAM, None) {
+        Ok(socket) => {
+            sockopt::set_ipv6_v6only(&socket, false)?;
+            (socket, IpAddr::from(Ipv6Addr::UNSPECIFIED))
+        }
+        Err(_) => (net::socket(AddressFamily::INET, SocketType::STREAM, None)?, Ipv4Addr::UNSPECIFIED.into()),
+    };
+    rustix::io::ioctl_fionbio(&socket, true)?;
+    sockopt::set_socket_reuseaddr(&socket, true)?;
+    net::bind(&socket, &SocketAddr::new(address, port))?;
+    net::listen(&socket, BACKLOG)?;
+    Ok(socket)
+}
+
+/// In the framing of `ipc::Channel`.
+fn send(mut stream: &UnixStream, reply: &Reply, socket: Option<BorrowedFd<'_>>) -> io::Result<()> {
+    let mut line = serde_json::to_vec(reply)?;
+    line.push(b'\n');
+    let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))];
+    let mut control = SendAncillaryBuffer::new(&mut space);
+    if socket.is_some() {
+        control.push(SendAncillaryMessage::ScmRights(socket.as_slice()));
+    }
+    let sent = net::sendmsg(stream, &[IoSlice::new(&line)], &mut control, SendFlags::NOSIGNAL)?;
+    stream.write_all(&line[sent..])
 }
