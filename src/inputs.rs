@@ -48,7 +48,7 @@ impl compose::Inputs for Inputs<'_> {
             .iter()
             .filter(is_selected)
             .map(|request| {
-                let has_image_key = services[request.service.as_str()]["image"].is_string();
+                let has_image_key = services[request.service.as_str()]["image"] == request.name.as_str();
                 Wanted::new(request, has_image_key, &self.selection.images)
             })
             .collect();
