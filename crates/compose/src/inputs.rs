@@ -11,7 +11,7 @@ pub trait Inputs {
 
     /// Finds, pulls or builds the images, and answers each request in order. It is called at most once, and
     /// only if nothing else is wrong. Builds come first, in an order in which one may start from another.
-    /// There is no request for a service that only names an image that another builds.
+    /// A request with no `build` may name an image that another builds.
     fn images(&mut self, requests: &[ImageRequest]) -> Vec<Result<ImageFacts, String>>;
 
     /// Takes a config or a secret, which the caller keeps for the request.

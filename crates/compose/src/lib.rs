@@ -26,6 +26,8 @@ mod diagnostics;
 mod discover;
 mod dotenv;
 mod environment;
+#[cfg(any(test, feature = "fuzzing"))]
+pub mod fuzzing;
 mod inputs;
 mod interpolate;
 mod lower;

@@ -7,7 +7,7 @@ use serde_json::{Value as Json, json};
 
 use crate::source::{Kind, Span, in_memory};
 use crate::tree::{Map, Node};
-use crate::{Context, dotenv, interpolate, print, units, yaml};
+use crate::{Context, dotenv, fuzzing, interpolate, print, units, yaml};
 
 fn config() -> ProptestConfig {
     ProptestConfig { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..ProptestConfig::default() }
@@ -162,6 +162,13 @@ proptest! {
         let escaped = value.replace('\\', "\\\\").replace('"', "\\\"").replace('$', "\\$");
         let (entries, rendered) = read_env(&format!("export A=\"{escaped}\" # comment\nB=after"));
         prop_assert_eq!((entries["A"].text(), entries["B"].text(), rendered), (Some(value.as_str()), Some("after"), String::new()));
+    }
+
+    #[test]
+    fn the_fuzz_targets_hold(yaml in soup(YAML), variables in soup(VARIABLES), env in soup(ENV)) {
+        fuzzing::yaml(yaml.as_bytes());
+        fuzzing::interpolate(variables.as_bytes());
+        fuzzing::dotenv(env.as_bytes());
     }
 
     #[test]

@@ -109,7 +109,7 @@ impl Context {
 }
 
 /// A cause and a hint.
-type Unreadable = (String, &'static str);
+pub type Unreadable = (String, &'static str);
 
 fn read_bytes(path: &Path, from_input: bool) -> Result<Vec<u8>, Unreadable> {
     // Standard input can be read only once, and one command may load twice.
@@ -137,7 +137,7 @@ fn describe(error: io::Error) -> Unreadable {
     }
 }
 
-fn decode(bytes: &[u8]) -> Result<String, Unreadable> {
+pub fn decode(bytes: &[u8]) -> Result<String, Unreadable> {
     const HINT: &str = "save the file as UTF-8";
     let utf16 = |bytes: &[u8], unit: fn([u8; 2]) -> u16| {
         let (pairs, rest) = bytes.as_chunks::<2>();
@@ -161,7 +161,7 @@ fn decode(bytes: &[u8]) -> Result<String, Unreadable> {
     Ok(text.trim_start_matches('\u{FEFF}').replace("\r\n", "\n"))
 }
 
-#[cfg(test)]
+#[cfg(any(test, feature = "fuzzing"))]
 pub fn in_memory(text: &str, kind: Kind) -> Arc<Source> {
     Arc::new(Source { name: "test".to_owned(), folder: PathBuf::from("/"), text: text.to_owned(), kind })
 }

@@ -44,7 +44,7 @@ pub fn resolve(project: &Project, inputs: &mut dyn Inputs, diagnostics: &mut Dia
     let mut spec = stack(project, &Images::default(), &mut files, diagnostics);
     let requests = images::requests(project, diagnostics);
     if !diagnostics.has_errors() && !requests.is_empty() {
-        let images = images::fetch(project, requests, inputs, diagnostics);
+        let images = images::fetch(project, &requests, inputs, diagnostics);
         if diagnostics.has_errors() {
             return spec;
         }

@@ -79,7 +79,6 @@ fn bad_files_are_refused_with_their_cause() {
         ("services: {web: {image: a, volumes: ['data:/d']}}", "`data` is not one of the project's volumes"),
         ("services: {web: {image: a, ports: [{published: 80}]}}", "has no `target`"),
         ("services: {web: {image: a, command: 'a \"b'}}", "a quote is never closed"),
-        ("services: {web: {image: a}}", "this build runs only `driver: process`"),
     ] {
         Folder::new(text).assert_refused(cause);
     }
@@ -150,4 +149,11 @@ fn check_looks_at_our_keys_but_not_at_the_driver() {
             .unwrap_err()
             .contains("not supported by this build")
     );
+}
+
+#[test]
+fn an_error_with_no_place_has_no_margin() {
+    let error = ApiError { hint: Some("try later".into()), ..ApiError::refused("busy") };
+    let rendered = load(&Folder::service("").options).unwrap().explain(&error).render(false);
+    assert_eq!(rendered.lines().map(str::trim).collect::<Vec<_>>(), ["error: busy", "= hint: try later"]);
 }

@@ -1,22 +1,32 @@
 //! The loader through its public interface, on real files.
 
+mod containers;
 mod errors;
 mod files;
+mod images;
+mod mounts;
+mod networks;
 mod resolve;
+mod stand_in;
 mod syntax;
 
 use std::fs;
 use std::path::PathBuf;
 
+use model::container::ContainerSpec;
 use model::spec::{ServiceSpec, StackSpec};
 use rollwright_compose::{Diagnostics, Options, Severity, load};
 use serde_json::Value;
+
+use self::stand_in::StandIn;
 
 /// A project in a folder named `shop`.
 struct Folder {
     _root: tempfile::TempDir,
     path: PathBuf,
     options: Options,
+    /// What every image says of itself.
+    image: Value,
 }
 
 impl Folder {
@@ -24,7 +34,7 @@ impl Folder {
         let root = tempfile::tempdir().expect("a temporary folder");
         let path = root.path().join("my café/shop");
         let options = Options { working_dir: path.clone(), ..Options::default() };
-        Self { _root: root, path, options }.file("compose.yaml", compose)
+        Self { _root: root, path, options, image: Value::Null }.file("compose.yaml", compose)
     }
 
     /// One service, `web`, with these settings in flow style.
@@ -51,6 +61,15 @@ impl Folder {
         self
     }
 
+    /// Adds to the project through its override file.
+    fn and(self, more: &str) -> Self {
+        self.file("compose.override.yaml", more)
+    }
+
+    fn image(self, image: Value) -> Self {
+        Self { image, ..self }
+    }
+
     fn json(&self) -> Value {
         load(&self.options).expect("a valid project").to_json()
     }
@@ -60,7 +79,17 @@ impl Folder {
     }
 
     fn resolve(&self) -> Result<(StackSpec, Diagnostics), Diagnostics> {
-        load(&self.options)?.resolve(&mut |_| Ok([7; 32].into()))
+        load(&self.options)?.resolve(&mut StandIn { config: self.image.clone(), ..StandIn::default() })
+    }
+
+    /// The stack, and what was asked for on the way.
+    fn asked(&self) -> (StackSpec, StandIn) {
+        let mut inputs = StandIn::default();
+        (load(&self.options).expect("a valid project").resolve(&mut inputs).expect("a valid stack").0, inputs)
+    }
+
+    fn container(&self, name: &str) -> ContainerSpec {
+        self.spec(name).launch.container().expect("a container").clone()
     }
 
     fn spec(&self, name: &str) -> ServiceSpec {
@@ -77,6 +106,15 @@ impl Folder {
 
     fn errors(&self) -> Vec<String> {
         lines(&self.resolve().expect_err("a refusal"), Severity::Error)
+    }
+
+    #[track_caller]
+    fn assert_warned(&self, cause: &str) {
+        let warnings = self.warnings();
+        assert!(
+            warnings.len() == 1 && warnings[0].contains(cause),
+            "expected only {cause:?}, got {warnings:#?}"
+        );
     }
 
     #[track_caller]

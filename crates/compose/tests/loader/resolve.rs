@@ -8,10 +8,10 @@ use model::port::AppProtocol;
 use model::spec::{Completion, Condition, Driver, Healthcheck, Launch, ProcessSpec, ReadyCheck, ServiceSpec};
 use rollwright_compose::load;
 
-use crate::Folder;
+use crate::{Folder, StandIn};
 
 fn process(service: &ServiceSpec) -> ProcessSpec {
-    let Driver::Process(process) = &service.launch.driver;
+    let Driver::Process(process) = &service.launch.driver else { panic!("not a process") };
     process.clone()
 }
 
@@ -156,13 +156,10 @@ fn a_bundle_is_relative_to_its_own_file_and_packed_once() {
     let web = process(&folder.web());
     assert_eq!((web.bundle, web.working_dir), (Some([7; 32].into()), PathBuf::from("bin")));
 
-    let mut packed = Vec::new();
-    let refusal = load(&folder.options).unwrap().resolve(&mut |path| {
-        packed.push(path.to_owned());
-        Err("it is too large".into())
-    });
+    let mut inputs = StandIn { failure: Some("it is too large".into()), ..StandIn::default() };
+    let refusal = load(&folder.options).unwrap().resolve(&mut inputs);
     assert!(refusal.unwrap_err().render(false).contains("it is too large\n --> deploy/later.yaml:1:41"));
-    assert_eq!(packed, [folder.path.join("deploy/app")]);
+    assert_eq!(inputs.packed, [folder.path.join("deploy/app")]);
 }
 
 #[test]
@@ -171,6 +168,7 @@ fn what_cannot_work_is_refused_with_the_reason() {
         ("ports: ['53:53/udp'], deploy: {update_config: {order: start-first}}", "", "can hold UDP port 53"),
         ("ports: [{target: 80, mode: host}], scale: 2", "", "more than one replica is impossible"),
         ("ports: ['80:80', '127.0.0.1:80:81']", "", "`80` is already published by the service `web`"),
+        ("ports: ['53:53/udp', '53:53']", "", "both TCP and UDP on the same host port"),
         ("ports: ['80:80/sctp']", "", "`protocol` cannot be `sctp`"),
         ("ports: [{target: 70000}]", "", "from 1 to 65535"),
         ("environment: {A: \"a\\0b\"}", "", "NUL byte"),

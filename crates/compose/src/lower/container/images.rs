@@ -6,7 +6,7 @@ use model::container::Image;
 use model::{Millis, limits};
 
 use super::engine::{said, texts};
-use super::{build, containers, in_order};
+use super::{build, containers, declared, in_order};
 use crate::lower::read::Reader;
 use crate::tree::Node;
 use crate::{Diagnostics, ImageFacts, ImageRequest, Inputs, Project, PullPolicy, units};
@@ -61,6 +61,7 @@ pub fn requests(project: &Project, diagnostics: &mut Diagnostics) -> Vec<ImageRe
     }
     let mut requests: Vec<_> = in_order(project, needs).into_iter().filter_map(request).collect();
     requests.sort_by_key(|request| request.build.is_none());
+    follow_tags(project, &mut requests);
     requests
 }
 
@@ -112,36 +113,33 @@ fn pull_policy(reader: &mut Reader) -> PullPolicy {
     }
 }
 
-/// Asks for the images. A service that only names what another builds shares that one's answer, since no
-/// registry need have it.
+/// A service that names one of another's `build.tags` asks for that one's image, which no registry need have.
+fn follow_tags(project: &Project, requests: &mut [ImageRequest]) {
+    let mut built = BTreeMap::new();
+    for (service, node) in containers(project) {
+        built.extend(texts(node, "build.tags").map(|tag| (tagged(tag), name(node, service, project))));
+    }
+    for request in requests.iter_mut().filter(|request| request.build.is_none()) {
+        if let Some(name) = built.get(&tagged(&request.name)) {
+            (request.name, request.pull_policy) = (name.clone(), PullPolicy::Never);
+        }
+    }
+}
+
 pub fn fetch(
     project: &Project,
-    mut requests: Vec<ImageRequest>,
+    requests: &[ImageRequest],
     inputs: &mut dyn Inputs,
     diagnostics: &mut Diagnostics,
 ) -> Images {
-    let nodes: BTreeMap<_, _> = containers(project).collect();
-    let mut builders = BTreeMap::new();
-    for (service, node) in nodes.iter().filter(|(_, node)| said(node, "build").is_some()) {
-        builders.insert(tagged(&name(node, service, project)), *service);
-        builders.extend(texts(node, "build.tags").map(|tag| (tagged(tag), *service)));
-    }
-    let builder =
-        |request: &ImageRequest| builders.get(&tagged(&request.name)).filter(|_| request.build.is_none());
-    let sharing: Vec<_> = requests.extract_if(.., |request| builder(request).is_some()).collect();
-
-    let (mut images, mut answers) = (Images::default(), inputs.images(&requests).into_iter());
-    for request in &requests {
+    let (mut images, mut answers) = (Images::default(), inputs.images(requests).into_iter());
+    for request in requests {
         let service = request.service.as_str();
-        match (answers.next().unwrap_or_else(|| Err("there was no answer".to_owned())), nodes.get(service)) {
-            (Ok(facts), _) => drop(images.facts.insert(service.to_owned(), facts)),
-            (Err(cause), Some(node)) => report(node, request, cause, diagnostics),
-            (Err(cause), None) => diagnostics.bare_error(cause, ""),
+        let node = declared(project, "services", service).unwrap_or(&project.root);
+        match answers.next().unwrap_or_else(|| Err("there is no answer about this image".to_owned())) {
+            Ok(facts) => drop(images.facts.insert(service.to_owned(), facts)),
+            Err(cause) => report(node, request, cause, diagnostics),
         }
-    }
-    for request in &sharing {
-        let facts = builder(request).map(|builder| images.of(builder).clone());
-        images.facts.insert(request.service.to_string(), facts.unwrap_or_default());
     }
     images
 }
@@ -165,5 +163,5 @@ fn report(node: &Node, request: &ImageRequest, mut cause: String, diagnostics: &
             "check the name and the tag; `docker pull` must work here",
         ),
     };
-    diagnostics.error(at, format!("the service `{}` has no image: {cause}", request.service), hint);
+    diagnostics.error(at, cause, hint);
 }

@@ -44,11 +44,16 @@ fn mount(reader: &mut Reader, node: &Node, project: &Project) -> Option<Mount> {
 
 fn warn_of_other_options(reader: &mut Reader, node: &Node, kind: &str) {
     for other in ["bind", "volume", "tmpfs"].into_iter().filter(|other| *other != kind) {
-        // The engine gives every volume the shared SELinux label that `z` asks for.
-        let is_implied = |option: &Node| kind == "volume" && option.text() == Some("z");
-        if let Some(options) = said(node, other).filter(|options| !options.children().all(is_implied)) {
-            let message = format!("options for a {other} mount are ignored on a {kind} mount");
-            reader.diagnostics.warn(options.place(), message, "remove them");
+        for (key, option) in node.entries_at(other).filter(|(_, option)| !option.is_blank()) {
+            let (message, hint) = match (kind, key, option.text()) {
+                ("volume", "selinux", Some("z")) => continue,
+                ("volume", "selinux", _) => (
+                    "`Z` is ignored on a volume".to_owned(),
+                    "a volume gets the shared SELinux label, as with `z`",
+                ),
+                _ => (format!("`{other}.{key}` is ignored on a {kind} mount"), "remove it"),
+            };
+            reader.diagnostics.warn(option.key_span(), message, hint);
         }
     }
 }
