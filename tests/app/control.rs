@@ -2,7 +2,8 @@
 
 use std::collections::BTreeMap;
 use std::fs::{self, File};
-use std::io::{self, Write};
+use std::io::{self, Read, Write};
+use std::os::unix::net::UnixStream;
 use std::path::{Path, PathBuf};
 use std::str::FromStr;
 use std::sync::atomic::AtomicBool;
@@ -47,16 +48,23 @@ impl App {
 
     /// One write per line, so that the lines of several processes never mix.
     pub fn record(&self, line: &str) -> io::Result<()> {
+        if let Ok(mut recorder) = UnixStream::connect(self.folder.join("record.sock")) {
+            recorder.write_all(format!("{line}\n").as_bytes())?;
+            // It answers once the line is written.
+            return recorder.read_exact(&mut [0]);
+        }
         let mut file = File::options().append(true).create(true).open(self.folder.join("record"))?;
         file.write_all(format!("{line}\n").as_bytes())
     }
 
     /// Returns a lock on the slot. Whether it was free tells if an earlier instance was still alive.
-    pub fn record_start(&self) -> io::Result<File> {
+    /// In a read-only folder there is a lock only if the test has made the file.
+    pub fn record_start(&self) -> io::Result<Option<File>> {
         let [stack, service, slot] =
             ["STACK", "SERVICE", "SLOT"].map(|name| variable(&format!("ROLLWRIGHT_{name}")));
-        let lock = File::create(self.folder.join(format!("{stack}.{service}.{slot}.lock")))?;
-        let alone = lock.try_lock().is_ok();
+        let path = self.folder.join(format!("{stack}.{service}.{slot}.lock"));
+        let lock = File::create(&path).or_else(|_| File::open(&path)).ok();
+        let alone = lock.as_ref().is_some_and(|lock| lock.try_lock().is_ok());
         let (version, pid, port) = (self.version(), process::id(), variable("PORT"));
         self.record(&format!("start {service} {slot} {version} {pid} {alone} {port}"))?;
         Ok(lock)

@@ -10,15 +10,22 @@
 //! | `/echo`, `/headers` | The request's body; its header lines. |
 //! | `/socket` | A WebSocket that echoes. |
 //! | `/environment`, `/arguments` | Its own, one a line. |
+//! | `/file/PATH` | That file. |
+//! | `/resolve/NAME` | The name's IPv4 addresses, one a line. |
+//! | `/call/HOST:PORT` | What that app answers to `/`. |
+//! | `/knock/HOST:PORT` | The same, but it gives up soon: for a call that must not get through. |
 //! | `/exit/CODE` | Answers, then exits. |
+//!
+//! What fails is answered with 502 and the cause.
 
-use std::env;
 use std::io::{self, BufRead, BufReader, Read, Write};
 use std::net::TcpStream;
 use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
+use std::{env, fs};
 
 use crate::control::App;
-use crate::websocket;
+use crate::{calls, websocket};
 
 struct Request {
     path: String,
@@ -51,9 +58,18 @@ fn answer(app: &App, request: &Request, mut stream: &TcpStream) -> io::Result<()
     let path = request.path.trim_start_matches('/');
     let (route, word) = path.split_once('/').unwrap_or((path, ""));
     let lines = |lines: Vec<String>| send(stream, 200, lines.join("\n").as_bytes());
+    let report = |result: io::Result<String>| match result {
+        Ok(text) => send(stream, 200, text.as_bytes()),
+        Err(error) => send(stream, 502, error.to_string().as_bytes()),
+    };
     match route {
         "" => {}
-        "orders" => app.record(&format!("post {word}"))?,
+        "orders" => {
+            app.record(&format!("post {word}"))?;
+            if let Some(Err(error)) = app.setting("REDIS").map(|redis| calls::push_order(&redis, word)) {
+                return report(Err(error));
+            }
+        }
         "health" if app.sick.load(Relaxed) => return send(stream, 503, b"feeling sick"),
         "health" => {}
         "sicken" | "recover" => app.sick.store(route == "sicken", Relaxed),
@@ -70,6 +86,10 @@ fn answer(app: &App, request: &Request, mut stream: &TcpStream) -> io::Result<()
         "headers" => return lines(request.headers.clone()),
         "environment" => return lines(env::vars().map(|(name, value)| format!("{name}={value}")).collect()),
         "arguments" => return lines(env::args().skip(2).collect()),
+        "file" => return report(fs::read_to_string(format!("/{word}"))),
+        "resolve" => return report(calls::resolve(word)),
+        "call" => return report(calls::version_of(word, Duration::from_secs(120))),
+        "knock" => return report(calls::version_of(word, Duration::from_secs(1))),
         "exit" => {
             send(stream, 200, b"")?;
             app.exit(word.parse().map_err(io::Error::other)?);

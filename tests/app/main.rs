@@ -1,7 +1,8 @@
 //! The workload of the tests. It needs only `std`: `rustc --edition 2024 tests/app/main.rs` builds it.
 //!
 //! Its one argument is a control folder. There it appends what it does to the file `record`, and looks
-//! for gates: files that a test makes to let something go on.
+//! for gates: files that a test makes to let something go on. Where the folder has a socket
+//! `record.sock`, it sends the lines there instead, so that a container can mount the folder read-only.
 //!
 //! Its settings are the `NAME=VALUE` lines of the file `settings` in its working folder, and the
 //! variables `APP_NAME`, which win. `NAME@2` holds for slot 2 only.
@@ -12,6 +13,8 @@
 //! | `GATE` | Waits for that gate before it listens or exits. |
 //! | `EXIT` | Exits with that code at start. |
 //! | `DIE_AFTER_MS` | Exits with code 5 that long after it begins to listen. |
+//! | `LISTEN` | Listens on these ports, split at commas, on all addresses, in place of `PORT` on loopback. |
+//! | `REDIS` | Also pushes each order onto the list `orders` of the Redis at that `HOST:PORT`. |
 //! | `NEVER_LISTEN` | Runs, and never listens. |
 //! | `SICK` | `/health` answers 503. |
 //! | `PROTOCOL` | `http` (the default), `h2c`, or `tcp`, which greets first and then echoes. |
@@ -19,6 +22,7 @@
 //! | `GRANDCHILD` | Leaves a process behind that has shed its parent, session and environment. |
 //! | `LOG_LINES` | Prints that many numbered lines of about 1 KiB at start. |
 
+mod calls;
 mod control;
 mod h2c;
 mod http;
@@ -37,6 +41,7 @@ const SIG_IGN: usize = 1;
 
 unsafe extern "C" {
     safe fn setsid() -> i32;
+    safe fn _exit(code: i32) -> !;
     fn signal(number: i32, handler: usize) -> usize;
 }
 
@@ -64,6 +69,8 @@ fn main() -> io::Result<()> {
 fn run(app: &'static App) -> io::Result<()> {
     if app.setting("IGNORE_TERM").is_some() {
         ignore_term();
+    } else if process::id() == 1 {
+        exit_on_term();
     }
     let _slot = app.record_start()?;
     println!("{} is starting", app.version());
@@ -77,17 +84,33 @@ fn run(app: &'static App) -> io::Result<()> {
     if let Some(code) = app.number("EXIT") {
         app.exit(code);
     }
-    let port = variable("PORT");
-    if port.is_empty() || app.setting("NEVER_LISTEN").is_some() {
+    let addresses = addresses(app);
+    if addresses.is_empty() || app.setting("NEVER_LISTEN").is_some() {
         idle();
     }
-    let listener = TcpListener::bind(format!("127.0.0.1:{port}"))?;
+    // The first port tells that it is ready, so it is bound last.
+    let mut listeners = addresses.iter().rev().map(TcpListener::bind).collect::<io::Result<Vec<_>>>()?;
     if let Some(ms) = app.number("DIE_AFTER_MS") {
         thread::spawn(move || {
             thread::sleep(Duration::from_millis(ms));
             app.exit(5);
         });
     }
+    for listener in listeners.split_off(1) {
+        thread::spawn(move || accept(app, &listener));
+    }
+    accept(app, &listeners[0])
+}
+
+fn addresses(app: &App) -> Vec<String> {
+    match (app.setting("LISTEN"), variable("PORT")) {
+        (Some(ports), _) => ports.split_terminator(',').map(|port| format!("0.0.0.0:{port}")).collect(),
+        (None, port) if port.is_empty() => Vec::new(),
+        (None, port) => vec![format!("127.0.0.1:{port}")],
+    }
+}
+
+fn accept(app: &'static App, listener: &TcpListener) -> io::Result<()> {
     loop {
         let (stream, _) = listener.accept()?;
         thread::spawn(move || serve(app, stream));
@@ -122,6 +145,15 @@ fn print_lines(count: u64) -> io::Result<()> {
 fn ignore_term() {
     // SAFETY: ignoring a signal installs no handler.
     unsafe { signal(SIGTERM, SIG_IGN) };
+}
+
+/// The first process of a container gets no signal that it has no handler for.
+fn exit_on_term() {
+    extern "C" fn leave(number: i32) {
+        _exit(128 + number)
+    }
+    // SAFETY: the handler only calls `_exit`, which is async-signal-safe.
+    unsafe { signal(SIGTERM, leave as extern "C" fn(i32) as usize) };
 }
 
 fn idle() -> ! {

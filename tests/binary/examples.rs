@@ -20,9 +20,10 @@ fn every_example_has_a_test_here_and_plans_without_a_warning() {
     let entries = fs::read_dir(folder()).unwrap().map(Result::unwrap).filter(|entry| entry.path().is_dir());
     let mut names: Vec<_> = entries.map(|entry| entry.file_name().into_string().unwrap()).collect();
     names.sort();
-    assert_eq!(names, ["shop", "web"]);
-    for name in names {
-        with_copy_of(&name).run("plan").exits(0).never_says("warning");
+    // The first needs an engine even to be planned, so its test is in `docker`.
+    assert_eq!(names, ["containers", "shop", "web"]);
+    for name in &names[1..] {
+        with_copy_of(name).run("plan").exits(0).never_says("warning");
     }
 }
 

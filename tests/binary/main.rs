@@ -1,7 +1,7 @@
 //! Tests of the real binary, with real processes, sockets and files.
 //!
-//! The modules `examples` and `full_disk` need what a machine may lack, so their tests are ignored
-//! unless asked for: `cargo test --test binary -- --ignored full_disk::`.
+//! The modules `docker`, `examples` and `full_disk` need what a machine may lack, so their tests are
+//! ignored unless asked for: `cargo test --test binary -- --ignored full_disk::`.
 
 #![allow(clippy::unwrap_used, reason = "a helper that fails should fail its test")]
 
@@ -11,6 +11,7 @@ mod crashes;
 mod daemon;
 mod damage;
 mod data;
+mod docker;
 mod examples;
 mod failures;
 mod flags;

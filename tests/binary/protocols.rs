@@ -63,7 +63,7 @@ fn one_h2c_connection_is_served_through_an_update() {
                 assert_eq!(answer.status(), 200);
                 answer.into_body().collect().await.unwrap().to_bytes()
             };
-            runtime.block_on(async { tokio::time::timeout(PATIENCE, exchange).await }).unwrap()
+            runtime.block_on(async { tokio::time::timeout(*PATIENCE, exchange).await }).unwrap()
         };
         assert_eq!(get(), "v1");
         sandbox.define(speaking("h2c", declared, "v2"));

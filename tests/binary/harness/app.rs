@@ -8,17 +8,20 @@ use std::sync::LazyLock;
 
 use super::{Sandbox, get, process, wait_for, wait_until};
 
-pub static APP: LazyLock<PathBuf> = LazyLock::new(build);
+pub static APP: LazyLock<PathBuf> = LazyLock::new(|| build("app", &[]));
+/// For an image, which has no libraries.
+pub static STATIC_APP: LazyLock<PathBuf> =
+    LazyLock::new(|| build("static-app", &["-Ctarget-feature=+crt-static"]));
 
 /// The name holds a hash of the sources, so that a stale build is never used.
-fn build() -> PathBuf {
+fn build(name: &str, options: &[&str]) -> PathBuf {
     let sources = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/app");
     let mut files: Vec<_> = fs::read_dir(&sources).unwrap().map(|entry| entry.unwrap().path()).collect();
     files.sort();
     let mut hasher = DefaultHasher::new();
     files.iter().for_each(|file| fs::read(file).unwrap().hash(&mut hasher));
     let folder = Path::new(env!("CARGO_TARGET_TMPDIR"));
-    let app = folder.join(format!("app-{:x}", hasher.finish()));
+    let app = folder.join(format!("{name}-{:x}", hasher.finish()));
     fs::create_dir_all(folder).unwrap();
     let lock = File::create(folder.join("app.lock")).unwrap();
     lock.lock().unwrap();
@@ -26,7 +29,7 @@ fn build() -> PathBuf {
         let draft = folder.join("app-draft");
         let mut rustc = Command::new(std::env::var_os("RUSTC").unwrap_or("rustc".into()));
         rustc.args(["--edition=2024", "-Copt-level=1", "-Cstrip=symbols", "-o"]).arg(&draft);
-        let built = rustc.arg(sources.join("main.rs")).output().unwrap();
+        let built = rustc.args(options).arg(sources.join("main.rs")).output().unwrap();
         assert!(built.status.success(), "{}", String::from_utf8_lossy(&built.stderr));
         fs::rename(draft, &app).unwrap();
     }
@@ -51,7 +54,8 @@ impl Start {
         let [service, slot, version, pid, alone, port] = words[..] else { panic!("bad record: {line}") };
         Self {
             service: service.into(),
-            slot: slot.parse().unwrap(),
+            // Only a start that Rollwright did not make has none.
+            slot: slot.parse().unwrap_or(0),
             version: version.into(),
             pid: pid.parse().unwrap(),
             alone: alone.parse().unwrap(),

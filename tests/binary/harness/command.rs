@@ -2,7 +2,8 @@
 
 use std::fmt;
 use std::fs::File;
-use std::io::Read;
+use std::io::{Read, Write};
+use std::os::fd::OwnedFd;
 use std::os::unix::process::CommandExt;
 use std::process::{Child, Command, ExitStatus, Stdio};
 use std::sync::{Arc, Mutex};
@@ -54,22 +55,33 @@ impl Capture {
 impl Running {
     /// In a process group of its own, as a shell would start it.
     pub fn start(command: &mut Command) -> Self {
-        Self::spawn(command.stdout(Stdio::piped()), None)
+        Self::spawn(command.stdin(Stdio::null()).stdout(Stdio::piped()), None)
+    }
+
+    /// With a pipe as its standard input, which holds `input` and then ends.
+    pub fn with_input(command: &mut Command, input: &str) -> Self {
+        let mut running = Self::spawn(command.stdin(Stdio::piped()).stdout(Stdio::piped()), None);
+        running.child.stdin.take().unwrap().write_all(input.as_bytes()).unwrap();
+        running
     }
 
     /// With a pseudo-terminal as its standard output.
     pub fn on_terminal(mut command: Command) -> Self {
-        let flags = OpenptFlags::RDWR | OpenptFlags::NOCTTY | OpenptFlags::CLOEXEC;
-        let screen = openpt(flags).unwrap();
-        unlockpt(&screen).unwrap();
-        let terminal = ioctl_tiocgptpeer(&screen, flags).unwrap();
-        Self::spawn(command.env("TERM", "xterm").stdout(terminal), Some(screen.into()))
+        let (screen, terminal) = open_terminal();
+        Self::spawn(command.env("TERM", "xterm").stdin(Stdio::null()).stdout(terminal), Some(screen))
+    }
+
+    /// With a pseudo-terminal as its standard input too. What is written to the file is typed there.
+    pub fn at_keyboard(mut command: Command) -> (Self, File) {
+        let (screen, terminal) = open_terminal();
+        command.env("TERM", "xterm").stdin(terminal.try_clone().unwrap()).stdout(terminal);
+        (Self::spawn(&mut command, Some(screen.try_clone().unwrap())), screen)
     }
 
     fn spawn(command: &mut Command, screen: Option<File>) -> Self {
         let words: Vec<_> = command.get_args().map(|word| word.to_string_lossy()).collect();
         let words = words.join(" ");
-        let mut child = command.stdin(Stdio::null()).stderr(Stdio::piped()).process_group(0).spawn().unwrap();
+        let mut child = command.stderr(Stdio::piped()).process_group(0).spawn().unwrap();
         let stdout = screen.map_or_else(|| Capture::start(child.stdout.take().unwrap()), Capture::start);
         let stderr = Capture::start(child.stderr.take().unwrap());
         Self { words, child, stdout, stderr }
@@ -119,6 +131,14 @@ impl Running {
         };
         outcome
     }
+}
+
+fn open_terminal() -> (File, OwnedFd) {
+    let flags = OpenptFlags::RDWR | OpenptFlags::NOCTTY | OpenptFlags::CLOEXEC;
+    let screen = openpt(flags).unwrap();
+    unlockpt(&screen).unwrap();
+    let terminal = ioctl_tiocgptpeer(&screen, flags).unwrap();
+    (screen.into(), terminal)
 }
 
 impl Drop for Running {

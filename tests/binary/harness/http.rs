@@ -28,8 +28,8 @@ impl Connection {
     pub fn open(port: u16) -> io::Result<Self> {
         let stream = TcpStream::connect((Ipv4Addr::LOCALHOST, port))?;
         stream.set_nodelay(true)?;
-        stream.set_read_timeout(Some(PATIENCE))?;
-        stream.set_write_timeout(Some(PATIENCE))?;
+        stream.set_read_timeout(Some(*PATIENCE))?;
+        stream.set_write_timeout(Some(*PATIENCE))?;
         Ok(Self(BufReader::new(stream)))
     }
 

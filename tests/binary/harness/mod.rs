@@ -10,9 +10,10 @@ mod sandbox;
 mod service;
 mod stack;
 
+use std::sync::LazyLock;
 use std::time::{Duration, Instant};
 
-pub use app::Start;
+pub use app::{STATIC_APP, Start};
 pub use command::{Outcome, Running};
 pub use http::{Connection, get};
 pub use load::Load;
@@ -21,7 +22,9 @@ pub use sandbox::{Sandbox, Setup};
 pub use service::Service;
 
 /// How long anything may take. Only a test that fails waits it out.
-pub const PATIENCE: Duration = Duration::from_secs(240);
+pub static PATIENCE: LazyLock<Duration> = LazyLock::new(|| {
+    Duration::from_secs(std::env::var("ROLLWRIGHT_PATIENCE").map_or(240, |seconds| seconds.parse().unwrap()))
+});
 /// For the file: a period that no test outlasts.
 pub const FOR_EVER: &str = "1h";
 
@@ -37,9 +40,9 @@ pub fn wait_until(what: &str, mut holds: impl FnMut() -> bool) {
     wait_for(what, || holds().then_some(()));
 }
 
-fn try_waiting<T>(mut look: impl FnMut() -> Option<T>) -> Option<T> {
+pub fn try_waiting<T>(mut look: impl FnMut() -> Option<T>) -> Option<T> {
     let began = Instant::now();
-    while began.elapsed() < PATIENCE {
+    while began.elapsed() < *PATIENCE {
         if let Some(found) = look() {
             return Some(found);
         }

@@ -1,5 +1,6 @@
 //! A project and a data folder of a test's own, and their removal.
 
+use std::collections::BTreeMap;
 use std::ffi::OsStr;
 use std::fs::{self, Permissions};
 use std::os::unix::fs::{PermissionsExt, lchown};
@@ -25,11 +26,13 @@ pub struct Setup {
     pub data: String,
     /// Run the commands as `nobody` if the tests run as root.
     pub unprivileged: bool,
+    /// That user's group, if not its own.
+    pub group: Option<u32>,
 }
 
 impl Default for Setup {
     fn default() -> Self {
-        Self { project: "shop".into(), data: "data".into(), unprivileged: false }
+        Self { project: "shop".into(), data: "data".into(), unprivileged: false, group: None }
     }
 }
 
@@ -38,8 +41,11 @@ pub struct Sandbox {
     pub project: PathBuf,
     pub data: DataDir,
     pub binary: PathBuf,
+    /// Added to the environment of its commands.
+    pub variables: BTreeMap<&'static str, String>,
     pub(super) app: PathBuf,
     user: Option<u32>,
+    group: Option<u32>,
     port: Port,
     _folder: TempDir,
 }
@@ -58,6 +64,8 @@ impl Sandbox {
             binary: fs::canonicalize(env!("CARGO_BIN_EXE_rollwright")).unwrap(),
             app: APP.canonicalize().unwrap(),
             user: (setup.unprivileged && geteuid().is_root()).then_some(NOBODY),
+            group: setup.group,
+            variables: BTreeMap::new(),
             port: Port::reserve(),
             root,
             _folder: folder,
@@ -125,8 +133,9 @@ impl Sandbox {
         command.env("PATH", std::env::var_os("PATH").unwrap()).env("HOME", self.home());
         command.env("TMPDIR", self.temporary()).env("ROLLWRIGHT_DATA_DIR", self.data.root());
         command.env("APP", &self.app).env("CONTROL", self.control()).env("WEB_PORT", self.port().to_string());
+        command.envs(&self.variables);
         if let Some(user) = self.user {
-            command.uid(user).gid(user);
+            command.uid(user).gid(self.group.unwrap_or(user));
         }
         command
     }

@@ -31,7 +31,28 @@ impl Service {
 
     /// `web`, published on the sandbox's port.
     pub fn web(version: &str) -> Self {
-        Self::worker("web", version).set("ports", json!(["127.0.0.1:${WEB_PORT}:8080"]))
+        Self::worker("web", version).published(8080)
+    }
+
+    /// A container, which sees the control folder. It gets the app's settings as variables.
+    pub fn container(name: &str, image: &str) -> Self {
+        let definition = json!({
+            "image": image,
+            "volumes": ["${CONTROL}:/control:ro"],
+            "deploy": {"update_config": {"monitor": "100ms"}, "rollback_config": {"monitor": "100ms"}},
+        });
+        Self { name: name.into(), definition, settings: Vec::new() }
+    }
+
+    /// Publishes that port of it on the sandbox's port.
+    pub fn published(self, target: u16) -> Self {
+        self.set("ports", [format!("127.0.0.1:${{WEB_PORT}}:{target}")])
+    }
+
+    /// Adds to `volumes`.
+    pub fn mount(mut self, volume: &str) -> Self {
+        self.definition["volumes"].as_array_mut().unwrap().push(volume.into());
+        self
     }
 
     /// Sets a key of the file, such as `deploy.replicas`.
@@ -66,6 +87,9 @@ impl Service {
 
     /// Gives the app a setting. tests/app/main.rs lists them.
     pub fn app(mut self, name: &str, value: impl ToString) -> Self {
+        if self.definition.get("image").is_some() {
+            return self.set(&format!("environment.APP_{name}"), value.to_string());
+        }
         self.settings.push(format!("{name}={}\n", value.to_string()));
         self
     }
