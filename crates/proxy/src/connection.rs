@@ -40,7 +40,13 @@ const H2_CONNECTION_WINDOW: u32 = H2_STREAM_WINDOW * H2_STREAMS;
 type Answer = Pin<Box<dyn Future<Output = Result<Response<ResponseBody>, Infallible>> + Send>>;
 
 /// Each stage is boxed, so that a connection holds the memory of its current stage alone.
-pub async fn serve(stream: TcpStream, peer: SocketAddr, port: Arc<Port>, lifecycle: Arc<Lifecycle>) {
+pub async fn serve(
+    stream: TcpStream,
+    peer: SocketAddr,
+    is_by_name: bool,
+    port: Arc<Port>,
+    lifecycle: Arc<Lifecycle>,
+) {
     let _ = stream.set_nodelay(true);
     let mut client = Client::new(stream);
     let h2 = match Box::pin(sniff(&mut client, &port)).await {
@@ -49,7 +55,10 @@ pub async fn serve(stream: TcpStream, peer: SocketAddr, port: Arc<Port>, lifecyc
         Some(Spoken::Http2) => true,
         None => return,
     };
-    let Some(origin) = client.local_address().ok().and_then(|local| Origin::new(peer, local)) else { return };
+    let Some(origin) = client.local_address().ok().and_then(|local| Origin::new(peer, local, is_by_name))
+    else {
+        return;
+    };
     let session = Arc::new(Session { client, origin, port, lifecycle, upgraded: Mutex::default() });
     if h2 {
         return Box::pin(serve_h2(session)).await;

@@ -134,7 +134,7 @@ impl State {
         if let Entry::Vacant(entry) = listeners.entry(listen) {
             let fd = fd.ok_or_else(|| format!("no socket came with {listen}"))?;
             let port = lock(&self.table).port(listen);
-            let started = Listener::start(fd, port, self.lifecycle.clone());
+            let started = Listener::start(listen, fd, port, self.lifecycle.clone());
             entry.insert(started.map_err(|error| format!("cannot serve {listen}: {error}"))?);
         }
         Ok(())

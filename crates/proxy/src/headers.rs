@@ -33,15 +33,18 @@ pub struct Origin {
     local_port: HeaderValue,
     /// The peer may be a proxy that ended TLS, so its account of the request is kept.
     trusted: bool,
+    /// A container called a service by name. An app that counts the proxies before it expects none here.
+    is_by_name: bool,
 }
 
 impl Origin {
-    pub fn new(peer: SocketAddr, local: SocketAddr) -> Option<Self> {
+    pub fn new(peer: SocketAddr, local: SocketAddr, is_by_name: bool) -> Option<Self> {
         let peer = peer.ip().to_canonical();
         Some(Self {
             peer: peer.to_string().try_into().ok()?,
             local: SocketAddr::new(local.ip().to_canonical(), local.port()),
             local_port: local.port().into(),
+            is_by_name,
             trusted: match peer {
                 IpAddr::V4(ip) => ip.is_loopback() || ip.is_private(),
                 IpAddr::V6(ip) => ip.is_loopback() || ip.is_unique_local(),
@@ -50,6 +53,9 @@ impl Origin {
     }
 
     fn describe(&self, headers: &mut HeaderMap) {
+        if self.is_by_name {
+            return;
+        }
         let chain = joined(headers.get_all(&FORWARDED_FOR).iter().chain([&self.peer]), b", ");
         headers.insert(&FORWARDED_FOR, chain.unwrap_or_else(|| self.peer.clone()));
         if !self.trusted {
@@ -223,7 +229,7 @@ mod tests {
             .header("forwarded", "proto=https")
             .body(())
             .unwrap();
-        let origin = Origin::new(peer.parse().unwrap(), "[::]:8080".parse().unwrap()).unwrap();
+        let origin = Origin::new(peer.parse().unwrap(), "[::]:8080".parse().unwrap(), false).unwrap();
         prepare_request(&mut request, &origin).unwrap();
         request.headers().clone()
     }

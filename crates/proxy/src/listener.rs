@@ -8,6 +8,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::time::Duration;
 
+use model::port::Listen;
 use tokio::net::TcpListener;
 use tokio::sync::Notify;
 use tokio::task::JoinSet;
@@ -50,15 +51,23 @@ pub struct Listener {
 }
 
 impl Listener {
-    pub fn start(fd: OwnedFd, port: Arc<Port>, lifecycle: Arc<Lifecycle>) -> io::Result<Self> {
+    pub fn start(
+        listen: Listen,
+        fd: OwnedFd,
+        port: Arc<Port>,
+        lifecycle: Arc<Lifecycle>,
+    ) -> io::Result<Self> {
         if !rustix::net::sockopt::socket_acceptconn(&fd)? {
             return Err(io::Error::other("the socket is not listening"));
         }
         let socket = std::net::TcpListener::from(fd);
         socket.set_nonblocking(true)?;
+        // An anchor's socket is bound to all of its addresses, and goes by one of them.
+        let is_by_name =
+            socket.local_addr()?.ip().is_unspecified() && listen.ip.is_some_and(|ip| !ip.is_unspecified());
         let socket = Arc::new(TcpListener::from_std(socket)?);
         let mut accepting = JoinSet::new();
-        accepting.spawn(accept(socket.clone(), port, lifecycle));
+        accepting.spawn(accept(socket.clone(), is_by_name, port, lifecycle));
         Ok(Self { socket, accepting })
     }
 
@@ -73,7 +82,7 @@ impl Listener {
 }
 
 /// There is no await between accepting a connection and handing it over, so an abort loses none.
-async fn accept(socket: Arc<TcpListener>, port: Arc<Port>, lifecycle: Arc<Lifecycle>) {
+async fn accept(socket: Arc<TcpListener>, is_by_name: bool, port: Arc<Port>, lifecycle: Arc<Lifecycle>) {
     let mut failing = false;
     loop {
         let accepted = if lifecycle.connections.count() < port.settings.connections {
@@ -87,7 +96,7 @@ async fn accept(socket: Arc<TcpListener>, port: Arc<Port>, lifecycle: Arc<Lifecy
                 let ticket = lifecycle.connections.enter();
                 let (port, lifecycle) = (port.clone(), lifecycle.clone());
                 tokio::spawn(async move {
-                    connection::serve(stream, peer, port, lifecycle).await;
+                    connection::serve(stream, peer, is_by_name, port, lifecycle).await;
                     drop(ticket);
                 });
             }
