@@ -35,6 +35,8 @@ const BACKLOG: i32 = 65_535;
 pub enum AnchorError {
     #[error("an anchor takes one argument, the path of its socket")]
     Usage,
+    #[error("an anchor changes the firewall, so it runs only as the first process of its own container")]
+    NotContained,
     #[error("the anchor cannot listen on {}: {source}", socket.display())]
     Listen { socket: PathBuf, source: io::Error },
 }
@@ -51,6 +53,9 @@ struct Anchor {
 /// Runs until SIGTERM. It changes the firewall of its network namespace, which must be its own.
 pub fn run_anchor(args: Vec<OsString>) -> Result<(), AnchorError> {
     let [socket] = &args[..] else { return Err(AnchorError::Usage) };
+    if std::process::id() != 1 {
+        return Err(AnchorError::NotContained);
+    }
     exit_on_signals();
     let failed = |source| AnchorError::Listen { socket: socket.into(), source };
     let control = listen(Path::new(socket)).map_err(failed)?;

@@ -105,7 +105,10 @@ impl Scope {
                     self.check_image(id, &container.image.name).await.map_err(about)?
                 }
                 None if !dry_run => {
-                    return Err(about(ApiError::refused(format!("image {} has no id", container.image.name))));
+                    return Err(about(ApiError::refused(format!(
+                        "image {} has no id",
+                        container.image.name
+                    ))));
                 }
                 _ => {}
             }

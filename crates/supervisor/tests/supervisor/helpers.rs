@@ -11,7 +11,7 @@ use serde_json::{Value, json};
 
 use crate::node::*;
 
-fn copy_of_binary(folder: &Folder) -> PathBuf {
+pub fn copy_of_binary(folder: &Folder) -> PathBuf {
     // By a child: a descriptor of ours could leak into another test's fork and keep the file busy.
     let copy = folder.path("copy");
     assert!(Command::new("cp").arg(std::env::current_exe().unwrap()).arg(&copy).status().unwrap().success());

@@ -1,6 +1,7 @@
 //! The supervisor with real processes, sockets and files.
 #![allow(clippy::unwrap_used)]
 
+mod handed;
 mod helpers;
 mod listeners;
 mod logs;
