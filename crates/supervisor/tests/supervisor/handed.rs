@@ -70,12 +70,12 @@ async fn a_handed_socket_outlives_an_upgrade_the_supervisor_and_the_proxy() {
     let node = Node::new().await;
     let (socket, port) = socket();
     node.supervisor.hand(&stack("shop"), key(80), socket).await.unwrap();
-    node.supervisor.upgrade(&copy_of_binary(&node.folder)).await.unwrap();
-    assert_eq!(visit(port).await.1, node.helpers().await[1]);
     for helper in [0, 1] {
         kill(node.helpers().await[helper]).await;
-        assert_eq!(visit(port).await.1, node.helpers().await[1]);
+        assert_eq!(node.helpers().await[1], visit(port).await.1);
     }
+    node.supervisor.upgrade(&copy_of_binary(&node.folder)).await.unwrap();
+    kill(node.helpers().await[1]).await;
     let proxy = node.helpers().await[1];
     node.supervisor.detach().await.unwrap();
     assert_eq!(visit(port).await.1, proxy);
