@@ -23,6 +23,7 @@ use rustix::io::Errno;
 use rustix::net::{
     self, AddressFamily, SendAncillaryBuffer, SendAncillaryMessage, SendFlags, SocketType, sockopt,
 };
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
 use self::wire::{Reply, Request};
 
@@ -57,6 +58,9 @@ pub fn run_anchor(args: Vec<OsString>) -> Result<(), AnchorError> {
         return Err(AnchorError::NotContained);
     }
     exit_on_signals();
+    // A range of ports can take more than the usual soft limit.
+    let limit = getrlimit(Resource::Nofile);
+    let _ = setrlimit(Resource::Nofile, Rlimit { current: limit.maximum, ..limit });
     let failed = |source| AnchorError::Listen { socket: socket.into(), source };
     let control = listen(Path::new(socket)).map_err(failed)?;
     let mut anchor = Anchor::default();
@@ -128,10 +132,14 @@ impl Anchor {
     fn forward(&mut self, target: Option<IpAddr>) -> Reply {
         self.target = match target.map(|address| address.to_canonical()) {
             Some(IpAddr::V4(address)) => Some(address),
-            Some(IpAddr::V6(_)) => return Reply::NoNat("only IPv4 is forwarded".to_owned()),
-            None => None,
+            Some(IpAddr::V6(_)) | None => None,
         };
-        self.apply()
+        match self.apply() {
+            Reply::Done if self.target.is_none() && target.is_some() => {
+                Reply::NoNat("only IPv4 is forwarded".to_owned())
+            }
+            reply => reply,
+        }
     }
 
     fn apply(&mut self) -> Reply {

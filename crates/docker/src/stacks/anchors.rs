@@ -12,8 +12,10 @@ use tokio::time::{Instant, sleep};
 
 use super::needs::Needs;
 use super::networks::Network;
+use super::pass::together;
 use super::scope::{Labels, Scope};
 use super::shared::Trouble;
+use super::subnet::Subnet;
 use crate::engine::{Method, Payload};
 use crate::{EngineError, labels};
 
@@ -253,7 +255,7 @@ impl Scope {
             taken.extend(network.used_addresses());
             // Other drivers may share their addresses with machines that the engine does not know.
             let may_pick = network.driver == "bridge" || !seat.fixed.is_empty();
-            let choose = |range: super::subnet::Subnet| {
+            let choose = |range: Subnet| {
                 let kept = had.iter().copied().find(|&address| range.contains(address));
                 kept.or_else(|| range.highest_free(&taken).filter(|_| may_pick))
             };
@@ -343,7 +345,7 @@ impl Scope {
                 gone.extend(service);
             }
         }
-        let removed: Result<(), _> = super::pass::together(removals).await.into_iter().collect();
+        let removed: Result<(), _> = together(removals).await.into_iter().collect();
         removed.map_err(|error| Trouble::of("remove an anchor", &error))?;
         for service in gone.iter().filter(|service| !needs.anchors.contains_key(service)) {
             self.remove_socket_folder(service);

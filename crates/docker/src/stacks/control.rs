@@ -3,12 +3,12 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::io;
 use std::net::IpAddr;
+use std::os::fd::OwnedFd;
 use std::time::Duration;
 
 use ipc::Channel;
 use model::ServiceName;
 use model::port::Listen;
-use std::os::fd::OwnedFd;
 
 use super::scope::Scope;
 use super::shared::Trouble;

@@ -131,12 +131,11 @@ impl Keeper {
             let look_again = (removal == Removal::Waiting).then_some(LONGEST_WHILE_REFUSED);
             let pause = [retry, expiry, look_again].into_iter().flatten().min().unwrap_or(Duration::MAX);
             // What a failing pass does to an anchor comes back as events, which must not undo the back-off.
-            sleep(retry.unwrap_or_default().min(LONGEST_WHILE_UNKNOWN)).await;
-            let _ = timeout(
-                pause.saturating_sub(retry.unwrap_or_default().min(LONGEST_WHILE_UNKNOWN)),
-                self.woken.notified(),
-            )
-            .await;
+            let least = retry.unwrap_or_default().min(LONGEST_WHILE_UNKNOWN);
+            if !least.is_zero() {
+                sleep(least).await;
+            }
+            let _ = timeout(pause.saturating_sub(least), self.woken.notified()).await;
         }
     }
 

@@ -202,9 +202,11 @@ impl Stacks {
         for network in container.attachments().iter().map(|attachment| &attachment.network) {
             if scope.find_network(&network.name).await?.is_none() {
                 scope.ensure_network(network).await?;
-                // No anchor can be on it yet.
-                keeper.wake();
-                nameless = keeper.settled().await;
+                // No anchor can be on it yet. One that is not named would only be removed by a pass.
+                if self.shared.record(stack).needs.networks.contains_key(&network.name) {
+                    keeper.wake();
+                    nameless = keeper.settled().await;
+                }
             }
             if let Some(why) = nameless.remove(&network.name) {
                 return Err(Trouble::Refused(why));

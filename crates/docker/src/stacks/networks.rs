@@ -127,9 +127,12 @@ impl Scope {
             && ipam["Driver"].as_str().is_none_or(|driver| matches!(driver, "" | "default"))
             && ipam["Config"].as_array().is_none_or(Vec::is_empty);
         for _ in 0..if is_plain { SUBNET_TRIES } else { 0 } {
-            let mut numbered = body.clone();
-            numbered["IPAM"]["Config"] = self.free_subnet().await?;
-            match self.engine.post::<Value>("/networks/create", &numbered).await {
+            let create = async {
+                let mut numbered = body.clone();
+                numbered["IPAM"]["Config"] = self.free_subnet().await?;
+                self.engine.post::<Value>("/networks/create", &numbered).await
+            };
+            match create.await {
                 Err(error) if !error.is_unknown() && !error.is_conflict() => {}
                 result => return result.map(drop),
             }

@@ -75,9 +75,15 @@ async fn other_ports_and_udp_go_to_the_chosen_instance_and_follow_it() {
         assert_eq!([one.call(&other_port), two.call(&other_port)], [word; 2]);
         assert_eq!(one.call("web:80"), "two", "a named port stays with the proxy");
     }
+    let mut state = rig.stacks().state();
+    assert_eq!(state.borrow().problem, None);
+    rig.stacks().forward(&rig.stack, &web, Some("fd00::2".parse().unwrap()));
+    let problem =
+        soon(state.wait_for(|state| state.problem.is_some())).await.unwrap().problem.clone().unwrap();
+    assert!(problem.contains("web reach only its declared TCP ports"), "{problem}");
+    assert_eq!([one.call(&other_port), one.call("web:80")], ["", "two"]);
     rig.stacks().forward(&rig.stack, &web, None);
-    until(|| one.call(&other_port).is_empty()).await;
-    assert_eq!(rig.stacks().state().borrow().problem, None);
+    soon(state.wait_for(|state| state.problem.is_none())).await.unwrap();
 }
 
 #[tokio::test]
