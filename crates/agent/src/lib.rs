@@ -7,5 +7,6 @@ mod driver;
 mod probe;
 pub mod resolver;
 mod runtime;
+mod task;
 
 pub use runtime::{Agent, AgentError, ListenError};

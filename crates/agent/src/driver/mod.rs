@@ -1,9 +1,10 @@
-//! The seam between the agent and the ways of running an instance. Only this module looks at
-//! `Launch::driver`.
+//! The seam between the agent and the ways of running an instance.
 
+pub mod container;
 mod process;
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::net::{IpAddr, Ipv4Addr};
 use std::sync::Arc;
 
 use ipc::DataDir;
@@ -12,14 +13,13 @@ use model::{Digest, InstanceId, Millis, RevisionNumber};
 use store::Blobs;
 use supervisor::Supervisor;
 
+use container::ContainerDriver;
 pub use process::Trash;
 use process::{ProcessDriver, run_check};
 
 use crate::backoff::Backoff;
-use crate::probe::Outcome;
+use crate::probe::{Outcome, probe_network};
 use crate::resolver::{Observation, SlotRecord};
-
-const NO_DOCKER: &str = "this build has no Docker driver";
 
 /// What a driver needs to know of an instance.
 #[derive(Clone, Debug)]
@@ -28,6 +28,7 @@ pub struct Target {
     pub revision: RevisionNumber,
     pub launch: Arc<Launch>,
     pub ports: BTreeMap<u16, u16>,
+    pub address: Option<IpAddr>,
 }
 
 impl Target {
@@ -39,18 +40,25 @@ impl Target {
             revision: instance.revision,
             launch,
             ports: instance.ports.clone(),
+            address: instance.address,
         })
     }
 }
 
 pub struct Drivers {
     process: ProcessDriver,
+    pub containers: Arc<ContainerDriver>,
     supervisor: Supervisor,
 }
 
 impl Drivers {
-    pub fn new(data_dir: DataDir, blobs: Blobs, supervisor: Supervisor) -> Self {
-        Self { process: ProcessDriver::new(data_dir, blobs), supervisor }
+    pub fn new(
+        data_dir: DataDir,
+        blobs: Blobs,
+        containers: Arc<ContainerDriver>,
+        supervisor: Supervisor,
+    ) -> Self {
+        Self { process: ProcessDriver::new(data_dir, blobs), containers, supervisor }
     }
 
     /// Whether `fetch` has nothing to do.
@@ -77,22 +85,24 @@ impl Drivers {
     /// The quick part. It needs no undoing if its result is never stored.
     pub fn prepare(&self, target: &Target) -> Observation {
         let ports = match &target.launch.driver {
-            Driver::Docker(_) => Err(NO_DOCKER.into()),
+            Driver::Docker(_) => Ok(BTreeMap::new()),
             Driver::Process(_) => self.process.prepare(target),
         };
         ports.map_or_else(Observation::CouldNotStart, |ports| Observation::Prepared { ports })
     }
 
-    /// Tries until the answer is certain.
-    pub async fn start(&self, target: &Target) -> Observation {
+    /// Tries until the answer is certain. That a container has started comes by the ledger instead.
+    pub async fn start(&self, target: &Target) -> Option<Observation> {
         let Driver::Process(spec) = &target.launch.driver else {
-            return Observation::CouldNotStart(NO_DOCKER.into());
+            return self.containers.start(target).await.err().map(Observation::CouldNotStart);
         };
         let mut backoff = Backoff::default();
         loop {
             match self.supervisor.start(self.process.spawn(target, spec, &spec.command)).await {
-                Ok(started) => return Observation::Started { pid: started.pid, at: started.at },
-                Err(supervisor::Error::CouldNotStart(cause)) => return Observation::CouldNotStart(cause),
+                Ok(started) => return Some(Observation::Started { pid: started.pid, at: started.at }),
+                Err(supervisor::Error::CouldNotStart(cause)) => {
+                    return Some(Observation::CouldNotStart(cause));
+                }
                 // It may be running, so it must not be given up.
                 Err(error) => tracing::warn!("cannot start {} yet: {error}", target.id),
             }
@@ -101,7 +111,10 @@ impl Drivers {
     }
 
     /// Tries until the order is taken. `false` means that nothing runs, so no exit will follow.
-    pub async fn stop(&self, id: &InstanceId, signal: i32, grace: Millis) -> bool {
+    pub async fn stop(&self, id: &InstanceId, is_container: bool, signal: i32, grace: Millis) -> bool {
+        if is_container {
+            return self.containers.stop(id, signal, grace).await;
+        }
         let mut backoff = Backoff::default();
         loop {
             match self.supervisor.stop(id, signal, grace).await {
@@ -121,8 +134,25 @@ impl Drivers {
 
     /// Runs a healthcheck's command once.
     pub async fn check(&self, target: &Target, command: &[String], timeout: Millis) -> Outcome {
-        let Driver::Process(spec) = &target.launch.driver else { return Outcome::Unknown(NO_DOCKER.into()) };
+        let Driver::Process(spec) = &target.launch.driver else {
+            return self.containers.check(&target.id, command, timeout).await;
+        };
         run_check(self.process.spawn(target, spec, command), timeout).await
+    }
+
+    /// Connects to one of its targets once, and asks for `path` if there is one.
+    pub async fn probe(&self, target: &Target, port: u16, path: Option<&str>, h2c: bool) -> Outcome {
+        let port = target.ports.get(&port).copied().unwrap_or(port);
+        match (&target.launch.driver, target.address) {
+            (Driver::Process(_), _) => probe_network((Ipv4Addr::LOCALHOST, port).into(), path, h2c).await,
+            (Driver::Docker(_), Some(address)) => {
+                let outcome = probe_network((address, port).into(), path, h2c).await;
+                self.containers.excuse(&target.id, outcome).await
+            }
+            (Driver::Docker(_), None) => {
+                Outcome::Failed("its container is on no network that the host reaches".into())
+            }
+        }
     }
 
     /// Tells the driver of an instance that was prepared before this daemon started.

@@ -11,6 +11,7 @@ use model::port::AppProtocol;
 use rustix::io::Errno;
 use tokio::time::{Instant, sleep_until};
 
+pub use self::network::probe as probe_network;
 use self::schedule::{Gate, Health, Schedule};
 use crate::driver::{Drivers, Target};
 use crate::resolver::{Observation, Readiness};
@@ -65,7 +66,7 @@ pub async fn watch<F: Future<Output = ()>>(
     known: Known,
     tell: impl Fn(Observation) -> F,
 ) {
-    let readiness = Readiness::of(&target.launch);
+    let readiness = Readiness::of(&target.launch, target.address);
     let (age_at_first, first) = (Duration::from(Timestamp::now().since(known.started_at)), Instant::now());
     let age = || age_at_first + first.elapsed();
     let gate = async {
@@ -76,9 +77,8 @@ pub async fn watch<F: Future<Output = ()>>(
         };
         let h2c =
             target.launch.ports.iter().any(|p| p.target == port && p.app_protocol == Some(AppProtocol::H2c));
-        let port = target.ports.get(&port).copied().unwrap_or(port);
         let gate = Gate::new(known, matches!(readiness, Readiness::Check(_)));
-        follow(gate, age, || network::probe(port, path, h2c), &tell).await;
+        follow(gate, age, || drivers.probe(target, port, path, h2c), &tell).await;
     };
     let health = async {
         let Some(check) = &target.launch.healthcheck else { return };

@@ -1,8 +1,8 @@
-//! One TCP or HTTP probe of a loopback port.
+//! One TCP or HTTP probe of an instance's port.
 
 use std::error::Error;
 use std::io::{self, ErrorKind};
-use std::net::Ipv4Addr;
+use std::net::SocketAddr;
 use std::time::Duration;
 
 use bytes::Bytes;
@@ -20,9 +20,10 @@ const TIMEOUT: Duration = Duration::from_secs(5);
 /// The status has decided by then, and the body only explains.
 const BODY_TIMEOUT: Duration = Duration::from_millis(250);
 
-pub async fn probe(port: u16, path: Option<&str>, h2c: bool) -> Outcome {
+pub async fn probe(address: SocketAddr, path: Option<&str>, h2c: bool) -> Outcome {
+    let port = address.port();
     let attempt = async {
-        let stream = match connect(port).await {
+        let stream = match connect(address).await {
             Ok(stream) => stream,
             Err(error) if error.kind() == ErrorKind::ConnectionRefused => {
                 return Outcome::Failed(format!("connection refused on port {port}"));
@@ -32,7 +33,7 @@ pub async fn probe(port: u16, path: Option<&str>, h2c: bool) -> Outcome {
             }
         };
         let Some(path) = path.map(encode) else { return Outcome::Passed };
-        get(stream, port, &path, h2c)
+        get(stream, address, &path, h2c)
             .await
             .unwrap_or_else(|error| Outcome::Failed(format!("GET {path} failed: {error}")))
     };
@@ -42,10 +43,10 @@ pub async fn probe(port: u16, path: Option<&str>, h2c: bool) -> Outcome {
     })
 }
 
-async fn connect(port: u16) -> io::Result<TcpStream> {
-    let stream = TcpStream::connect((Ipv4Addr::LOCALHOST, port)).await?;
+async fn connect(address: SocketAddr) -> io::Result<TcpStream> {
+    let stream = TcpStream::connect(address).await?;
     // TCP lets a socket meet itself when the kernel picks that very port to connect from.
-    if stream.local_addr()?.port() == port {
+    if stream.local_addr()? == address {
         return Err(ErrorKind::ConnectionRefused.into());
     }
     let _ = stream.set_nodelay(true);
@@ -54,11 +55,11 @@ async fn connect(port: u16) -> io::Result<TcpStream> {
 
 async fn get(
     stream: TcpStream,
-    port: u16,
+    address: SocketAddr,
     path: &str,
     h2c: bool,
 ) -> Result<Outcome, Box<dyn Error + Send + Sync>> {
-    let (stream, host) = (TokioIo::new(stream), format!("127.0.0.1:{port}"));
+    let (stream, host) = (TokioIo::new(stream), address.to_string());
     let request =
         Request::builder().header(header::USER_AGENT, "rollwright-probe").header(header::ACCEPT, "*/*");
     if h2c {
@@ -132,20 +133,20 @@ mod tests {
             let _ = stream.write_all(answer.as_bytes()).await;
             String::from_utf8(request).unwrap().lines().next().unwrap().to_owned()
         };
-        tokio::join!(probe(listener.local_addr().unwrap().port(), Some(path), false), serve)
+        tokio::join!(probe(listener.local_addr().unwrap(), Some(path), false), serve)
     }
 
     #[tokio::test]
     async fn a_port_passes_once_it_listens() {
         let socket = TcpSocket::new_v4().unwrap();
         socket.bind("127.0.0.1:0".parse().unwrap()).unwrap();
-        let port = socket.local_addr().unwrap().port();
+        let address = socket.local_addr().unwrap();
         assert_eq!(
-            probe(port, None, false).await,
-            Outcome::Failed(format!("connection refused on port {port}"))
+            probe(address, None, false).await,
+            Outcome::Failed(format!("connection refused on port {}", address.port()))
         );
         let _listener = socket.listen(1).unwrap();
-        assert_eq!(probe(port, None, false).await, Outcome::Passed);
+        assert_eq!(probe(address, None, false).await, Outcome::Passed);
     }
 
     #[tokio::test]
@@ -182,7 +183,7 @@ mod tests {
     #[tokio::test]
     async fn an_h2c_port_is_asked_in_http_2() {
         let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
-        let port = listener.local_addr().unwrap().port();
+        let address = listener.local_addr().unwrap();
         tokio::spawn(async move {
             let answer =
                 hyper::service::service_fn(async |_| io::Result::Ok(Response::new(Empty::<Bytes>::new())));
@@ -191,6 +192,6 @@ mod tests {
                 .serve_connection(stream, answer)
                 .await
         });
-        assert_eq!(probe(port, Some("/health"), true).await, Outcome::Passed);
+        assert_eq!(probe(address, Some("/health"), true).await, Outcome::Passed);
     }
 }

@@ -15,7 +15,7 @@ use std::sync::Arc;
 
 use model::instance::{End, EndCause, Instance, InstanceState, StopReason};
 use model::limits::KEPT_ENDED_INSTANCES;
-use model::node::{Assignment, PinReport, PinState, SlotReport};
+use model::node::{Assignment, PinReport, PinState, SlotReport, Upcoming};
 use model::slot::Pin;
 use model::spec::Launch;
 use model::{Generation, InstanceId, Millis, RevisionNumber, SlotKey, Timestamp};
@@ -24,7 +24,7 @@ use serde::{Deserialize, Serialize};
 pub use observe::Observation;
 pub use operation::{Operation, Readiness};
 use restart::{Next, Restarts};
-pub use routes::routes;
+pub use routes::{Callee, callees, named_routes, routes};
 
 const DRAIN: Millis = Millis::seconds(30);
 /// Requests are being held meanwhile, so the last ready instance gets less time.
@@ -63,6 +63,8 @@ struct Run {
     instance: Instance,
     leaving: Option<Leaving>,
     drain_until: Option<Timestamp>,
+    #[serde(default)]
+    is_paused: bool,
 }
 
 /// The decision to stop an instance.
@@ -70,6 +72,14 @@ struct Run {
 struct Leaving {
     since: Timestamp,
     cause: EndCause,
+}
+
+/// What runs without a record, as after the store was lost.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Stray {
+    pub pid: u32,
+    pub started_at: Timestamp,
+    pub container_id: Option<String>,
 }
 
 /// What a slot needs to know about the others.
@@ -150,8 +160,10 @@ impl SlotRecord {
     fn retire_if_unwanted(&mut self, index: usize, now: Timestamp, context: Context) {
         let pin = self.runs[index].instance.pin;
         let assigned = self.is_assigned(pin);
-        let routed =
-            self.launches.get(&pin).is_none_or(|launch| launch.ports.iter().any(|p| p.listen().is_some()));
+        let launch = self.launches.get(&pin);
+        let routed = launch.is_none_or(|launch| launch.ports.iter().any(|p| p.listen().is_some()));
+        // Calls to its name may have reached it before it was ready.
+        let named = launch.is_some_and(|launch| routes::is_named(launch));
         let usual = if context.service_is_serving || self.is_serving() { DRAIN } else { DRAIN_ALONE };
         let run = &mut self.runs[index];
         if !run.instance.is_alive() || (assigned && run.leaving.is_none()) {
@@ -162,7 +174,7 @@ impl SlotRecord {
         run.instance.ready = false;
         if run.instance.state == InstanceState::Preparing {
             self.end(index, now, cause);
-        } else if routed && run.instance.ready_at.is_some() {
+        } else if (routed && run.instance.ready_at.is_some()) || (named && run.instance.address.is_some()) {
             run.instance.state = InstanceState::Draining;
             run.drain_until = Some(now + self.drain.unwrap_or(usual));
         } else {
@@ -235,11 +247,12 @@ impl SlotRecord {
         self.launches = launches;
     }
 
-    /// Takes in a live process that the record knows nothing of, to drain and stop it.
-    pub fn adopt(&mut self, number: u64, pid: u32, started_at: Timestamp) {
+    /// Takes in a live process or container that the record knows nothing of, to drain and stop it.
+    pub fn adopt(&mut self, number: u64, stray: Stray) {
+        let Stray { pid, started_at, container_id } = stray;
         let mut run = Run::new(number, NO_PIN, 1, RevisionNumber(0), started_at);
         run.instance.state = InstanceState::Running;
-        run.instance.pid = Some(pid);
+        (run.instance.pid, run.instance.container_id) = (Some(pid), container_id);
         // It may have had traffic all along.
         (run.instance.started_at, run.instance.ready_at) = (Some(started_at), Some(started_at));
         self.runs.retain(|run| run.instance.number != number);
@@ -304,6 +317,28 @@ impl SlotRecord {
         self.launches.get(&self.instance(number)?.pin)
     }
 
+    pub fn is_container(&self, number: u64) -> bool {
+        self.instance(number).is_some_and(|instance| instance.container_id.is_some())
+            || self.launch(number).is_some_and(|launch| launch.container().is_some())
+    }
+
+    /// Whether it has, had or is to have a container.
+    pub fn has_containers(&self) -> bool {
+        self.launches.values().any(|launch| launch.container().is_some())
+            || self.instances().any(|instance| instance.container_id.is_some())
+    }
+
+    /// The number that its next instance gets.
+    pub fn next_number(&self) -> u64 {
+        self.last_number + 1
+    }
+
+    /// What a pin will run that has yet to get its first instance.
+    pub fn held(&self) -> Option<Upcoming> {
+        let pin = self.pins.iter().find(|record| record.next == Next::First && !record.pin.completed)?.pin;
+        Some(Upcoming { revision: pin.revision, launch: self.launches.get(&pin.id)?.clone() })
+    }
+
     /// Those of the assigned pins and of the live instances.
     pub fn launches(&self) -> &BTreeMap<Generation, Arc<Launch>> {
         &self.launches
@@ -349,7 +384,7 @@ impl Run {
             probe_output: None,
             end: None,
         };
-        Self { instance, leaving: None, drain_until: None }
+        Self { instance, leaving: None, drain_until: None, is_paused: false }
     }
 
     fn has_ended(&self) -> bool {

@@ -1,10 +1,11 @@
 //! What was seen of an instance, and what it means.
 
 use std::collections::BTreeMap;
+use std::net::IpAddr;
 
 use model::Timestamp;
 use model::instance::{EndCause, Exit, Instance, InstanceState};
-use model::spec::Completion;
+use model::spec::{Completion, Launch};
 
 use super::{Leaving, Readiness, SlotRecord};
 
@@ -13,6 +14,8 @@ use super::{Leaving, Readiness, SlotRecord};
 pub enum Observation {
     /// Answers `Prepare` with the port on the host for each target.
     Prepared { ports: BTreeMap<u16, u16> },
+    /// Its container, and where the node reaches that, if it does. Give it before `Started`.
+    Located { container_id: String, address: Option<IpAddr> },
     /// Answers `Start`. Give it before `Exited` wherever both are known.
     Started { pid: u32, at: Timestamp },
     /// Answers `Prepare` or `Start`.
@@ -25,11 +28,15 @@ pub enum Observation {
     NotReady { output: String },
     /// The healthcheck used up its retries.
     Unhealthy { output: String },
+    /// Whether its container is paused.
+    Paused(bool),
+    /// A container whose namespace it shares has ended.
+    Orphaned,
     /// Answers `Drain`.
     Drained,
     /// Its whole process tree is gone.
     Exited { exit: Exit, at: Timestamp },
-    /// The supervisor does not know it. For an instance that is starting, that is no news.
+    /// The supervisor or the engine does not know it. For an instance that is starting, that is no news.
     Lost,
 }
 
@@ -42,26 +49,31 @@ impl SlotRecord {
         let run = &mut self.runs[index];
         let instance = &mut run.instance;
         let launch = self.launches.get(&instance.pin);
-        let readiness = launch.map_or(Readiness::Never, |launch| Readiness::of(launch));
+        let readiness = launch.map_or(Readiness::Never, |launch| Readiness::of(launch, instance.address));
         let watched = run.leaving.is_none();
         let stop_cause = run.leaving.as_ref().map(|leaving| leaving.cause.clone());
         match (observation, instance.state) {
             (Observation::Prepared { ports }, Preparing) => {
                 (instance.ports, instance.state) = (ports, Starting)
             }
+            (Observation::Located { container_id, address }, Starting | Stopping)
+                if instance.container_id.is_none() =>
+            {
+                locate(instance, launch.map(|launch| &**launch), container_id, address);
+            }
             (Observation::Started { pid, at }, Starting) => {
-                (instance.pid, instance.started_at, instance.state) = (Some(pid), Some(at), Running);
+                (instance.pid, instance.started_at, instance.state) = (known(pid), Some(at), Running);
                 if readiness == Readiness::Running {
                     make_ready(instance, at);
                 }
             }
-            (Observation::Started { pid, at }, Stopping) if instance.pid.is_none() => {
-                (instance.pid, instance.started_at) = (Some(pid), Some(at));
+            (Observation::Started { pid, at }, Stopping) if instance.started_at.is_none() => {
+                (instance.pid, instance.started_at) = (known(pid), Some(at));
             }
             (Observation::CouldNotStart(why), Preparing | Starting) => {
                 self.end(index, now, EndCause::CouldNotStart(why));
             }
-            (Observation::Ready, Running) if watched && readiness != Readiness::Never => {
+            (Observation::Ready, Running) if watched && !run.is_paused && readiness != Readiness::Never => {
                 make_ready(instance, now)
             }
             (Observation::ProbeFailed { output }, Running) if watched => instance.probe_output = Some(output),
@@ -71,6 +83,13 @@ impl SlotRecord {
             (Observation::Unhealthy { output }, Running) if watched => {
                 make_unhealthy(instance, output, now);
                 run.leaving = Some(Leaving { since: now, cause: EndCause::Unhealthy });
+            }
+            (Observation::Paused(is_paused), Running) if watched && is_paused != run.is_paused => {
+                run.is_paused = is_paused;
+                pause(instance, is_paused, readiness, now);
+            }
+            (Observation::Orphaned, Running) if watched => {
+                run.leaving = Some(Leaving { since: now, cause: EndCause::Lost });
             }
             (Observation::Drained, Draining) => instance.state = Stopping,
             (Observation::Exited { exit, at }, Starting | Running | Draining | Stopping) => {
@@ -88,6 +107,29 @@ impl SlotRecord {
             }
             _ => {}
         }
+    }
+}
+
+/// A container that ended before we saw it has no pid.
+fn known(pid: u32) -> Option<u32> {
+    (pid != 0).then_some(pid)
+}
+
+fn locate(instance: &mut Instance, launch: Option<&Launch>, container_id: String, address: Option<IpAddr>) {
+    (instance.container_id, instance.address) = (Some(container_id), address);
+    if let Some(launch) = launch.filter(|_| address.is_some()) {
+        instance.ports = launch.tcp_targets().chain(launch.named_ports()).map(|port| (port, port)).collect();
+    }
+}
+
+fn pause(instance: &mut Instance, is_paused: bool, readiness: Readiness, now: Timestamp) {
+    let output = is_paused.then(|| "its container is paused".to_owned());
+    match output {
+        Some(output) if instance.ready => make_unhealthy(instance, output, now),
+        output => instance.probe_output = output,
+    }
+    if !is_paused && readiness == Readiness::Running {
+        make_ready(instance, now);
     }
 }
 

@@ -1,5 +1,7 @@
 //! What should be going on for each instance.
 
+use std::net::IpAddr;
+
 use model::instance::InstanceState;
 use model::spec::{Completion, Launch, ReadyCheck};
 use model::{Millis, Timestamp};
@@ -21,7 +23,7 @@ pub enum Operation {
     /// until nothing is in flight to it or `until` has passed. Then observe `Drained`: `resolve`
     /// does not end a drain by the clock, since it cannot know that the proxies have confirmed.
     Drain { until: Timestamp },
-    /// Observe `Exited`, or `Lost` if the supervisor never heard of it.
+    /// Observe `Exited`, or `Lost` if it never started.
     Stop { signal: i32, grace: Millis },
 }
 
@@ -38,11 +40,15 @@ pub enum Readiness<'a> {
 }
 
 impl<'a> Readiness<'a> {
-    pub fn of(launch: &'a Launch) -> Self {
+    /// `address` is the instance's.
+    pub fn of(launch: &'a Launch, address: Option<IpAddr>) -> Self {
+        // What listens on the ports of a joined container may be another, which waits for this one.
+        let is_mute = launch.container().is_some_and(|container| container.is_joined || address.is_none());
         match &launch.ready {
             _ if launch.completion == Completion::Required => Self::Never,
             Some(check) => Self::Check(check),
             None if launch.healthcheck.is_some() => Self::Healthcheck,
+            None if is_mute => Self::Running,
             None => launch.tcp_targets().next().map_or(Self::Running, Self::Accepts),
         }
     }
@@ -59,7 +65,8 @@ impl SlotRecord {
         match run.instance.state {
             InstanceState::Preparing => Some(Operation::Prepare),
             InstanceState::Starting => Some(Operation::Start),
-            InstanceState::Running => match Readiness::of(launch?) {
+            InstanceState::Running if run.is_paused => None,
+            InstanceState::Running => match Readiness::of(launch?, run.instance.address) {
                 Readiness::Never | Readiness::Running => None,
                 Readiness::Accepts(_) if run.instance.ready => None,
                 _ => Some(Operation::Watch),

@@ -31,18 +31,25 @@ impl Node {
     /// Lets go of what the stored record no longer needs.
     pub fn tidy_after(&mut self, before: &SlotRecord) {
         let Some(after) = self.slots.get(before.key()).map(|slot| &slot.stored) else { return };
-        for instance in before.live().filter(|instance| !after.is_live(instance.number)) {
-            self.forget_at_driver(before.id(instance.number));
-        }
+        let ended = before.live().map(|instance| instance.number).filter(|number| !after.is_live(*number));
+        let (containers, processes): (Vec<_>, Vec<_>) =
+            ended.partition(|number| before.is_container(*number));
+        processes.into_iter().for_each(|number| self.forget_at_driver(before.id(number)));
         let pruned = before.instances().filter(|instance| after.instance(instance.number).is_none());
         let pruned: Vec<_> = pruned.map(|instance| before.id(instance.number)).collect();
         if !pruned.is_empty() {
-            let data_dir = self.data_dir.clone();
-            tokio::task::spawn_blocking(move || remove_logs(&data_dir, &pruned));
+            let (data_dir, driver) = (self.data_dir.clone(), self.drivers.containers.clone());
+            tokio::spawn(async move {
+                for id in &pruned {
+                    driver.clear(id).await;
+                }
+                tokio::task::spawn_blocking(move || remove_logs(&data_dir, &pruned));
+            });
         }
         if before.launches().keys().any(|pin| !after.launches().contains_key(pin)) {
             self.chores.sweep_soon();
         }
+        containers.into_iter().for_each(|number| self.tidy_container(&before.id(number)));
     }
 
     pub fn forget_at_driver(&self, id: InstanceId) {
@@ -89,20 +96,35 @@ impl Node {
             }
             is_vacant
         });
+        // Each slot with containers goes by itself, since it waits for the engine.
+        let (containers, processes): (Vec<_>, _) =
+            keys.into_iter().partition(|key| self.containers.slots.contains(key));
+        containers.into_iter().for_each(|key| self.clear(vec![key], true));
+        self.clear(processes, false);
+    }
+
+    fn clear(&mut self, keys: Vec<SlotKey>, has_containers: bool) {
         if keys.is_empty() {
             return;
+        }
+        for key in &keys {
+            self.containers.upcoming.remove(key);
+            self.create_ahead(key);
         }
         self.chores.forgetting.extend(keys.iter().cloned());
         let records = keys.iter().filter_map(|key| self.slots.get(key)).map(|slot| &slot.current);
         let instances: Vec<_> =
             records.flat_map(|record| record.instances().map(|i| record.id(i.number))).collect();
-        let trash = self.sweep();
+        let trash = if has_containers { Trash::default() } else { self.sweep() };
         let (drivers, data_dir, events) = (self.drivers.clone(), self.data_dir.clone(), self.events.clone());
         // The records go last, so that after a crash the order can be repeated.
         tokio::spawn(async move {
             // The slots' next instances count from 1 again, and must be new to the supervisor.
             for id in &instances {
                 drivers.forget(id).await;
+            }
+            for key in keys.iter().filter(|_| has_containers) {
+                drivers.containers.clear_slot(key).await;
             }
             let clear = move || {
                 remove_logs(&data_dir, &instances);
@@ -117,6 +139,7 @@ impl Node {
     pub fn cleared(&mut self, keys: Vec<SlotKey>) {
         for key in keys {
             self.routes_changed |= self.slots.remove(&key).is_some_and(|slot| !slot.stored.is_vacant());
+            self.containers.slots.remove(&key);
             self.mark_unsaved(&key, Urgency::Decision);
         }
     }
@@ -141,11 +164,16 @@ impl Node {
                 .outbox
                 .deleted_data(stack, Err(format!("cannot delete {}: {error}", folder.display())));
         }
-        let events = self.events.clone();
-        tokio::task::spawn_blocking(move || {
-            let result = trash.empty();
-            let _ = File::open(parent).and_then(|parent| parent.sync_all());
-            let _ = events.blocking_send(Event::DataDeleted(stack, result));
+        let (events, driver) = (self.events.clone(), self.drivers.containers.clone());
+        tokio::spawn(async move {
+            let folders = tokio::task::spawn_blocking(move || {
+                let result = trash.empty();
+                let _ = File::open(parent).and_then(|parent| parent.sync_all());
+                result
+            });
+            let volumes = driver.delete_volumes(&stack).await;
+            let result = folders.await.unwrap_or_else(|error| Err(error.to_string())).and(volumes);
+            let _ = events.send(Event::DataDeleted(stack, result)).await;
         });
     }
 }

@@ -62,8 +62,8 @@ impl Inbox {
                 }
             }
             ToAgent::DeleteData(stack) => drop(pending.delete_data.insert(stack)),
-            ToAgent::Provide(_) => {}
-            ToAgent::Sync => pending.sync = true,
+            // It has gone to the engine's keeper already, and the report says what that changed.
+            ToAgent::Provide(_) | ToAgent::Sync => pending.sync = true,
         }
         self.arrived.notify_one();
     }

@@ -1,6 +1,7 @@
 //! Drives the resolver against the real store, supervisor and proxies: store, then act, then report.
 
 mod chores;
+mod containers;
 mod inbox;
 mod listeners;
 mod node;
@@ -9,14 +10,18 @@ mod operations;
 mod publisher;
 mod records;
 mod reports;
+mod routing;
+mod strays;
 
 use std::sync::Arc;
 
+use docker::Stacks;
 use ipc::DataDir;
 use model::StackName;
+use model::api::{LogLine, LogQuery};
 use model::node::{Report, ToAgent};
 use model::port::Listen;
-use store::{Blobs, Store, StoreError};
+use store::{Blobs, Store, StoreError, Vault};
 use supervisor::{Notice, Supervisor};
 use tokio::runtime::Handle;
 use tokio::sync::mpsc;
@@ -28,6 +33,7 @@ use self::listeners::Listeners;
 use self::node::Node;
 use self::records::{Records, SharedStore};
 use crate::driver::Drivers;
+use crate::driver::container::ContainerDriver;
 
 /// Beyond this many unread reports, changes gather into the next one.
 const UNREAD_REPORTS: usize = 16;
@@ -49,6 +55,7 @@ pub enum AgentError {
 pub struct Agent {
     inbox: Arc<Inbox>,
     listeners: Arc<Listeners>,
+    containers: Arc<ContainerDriver>,
 }
 
 impl Agent {
@@ -57,14 +64,17 @@ impl Agent {
         data_dir: DataDir,
         store: Box<dyn Store>,
         blobs: Blobs,
+        vault: Vault,
+        stacks: Stacks,
         supervisor: Supervisor,
         notices: mpsc::Receiver<Notice>,
     ) -> Result<(Self, mpsc::Receiver<Report>), AgentError> {
         let store = SharedStore::new(store);
         let listeners = Arc::new(Listeners::load(store.clone(), supervisor.clone())?);
         let (records, slots) = Records::load(store)?;
-        let agent = Self { inbox: Arc::default(), listeners };
-        let drivers = Drivers::new(data_dir.clone(), blobs, supervisor);
+        let containers = ContainerDriver::new(data_dir.clone(), blobs.clone(), vault, stacks);
+        let agent = Self { inbox: Arc::default(), listeners, containers: containers.clone() };
+        let drivers = Drivers::new(data_dir.clone(), blobs, containers, supervisor);
         let (node, events) = Node::new(data_dir, agent.clone(), drivers, records, slots);
         let (reports, received) = mpsc::channel(UNREAD_REPORTS);
         let runtime = Handle::current();
@@ -75,7 +85,15 @@ impl Agent {
 
     /// Never blocks: what is pending is coalesced by slot.
     pub fn send(&self, message: ToAgent) {
+        if let ToAgent::Provide(provision) = &message {
+            self.containers.stacks.provide(provision.clone());
+        }
         self.inbox.put(message);
+    }
+
+    /// The lines of the stack's processes and containers, merged by time. Call it within the runtime.
+    pub fn logs(&self, stack: StackName, query: LogQuery) -> mpsc::Receiver<LogLine> {
+        self.containers.logs(stack, query)
     }
 
     /// Holds exactly these addresses for the stack, also after a reboot, or changes nothing.

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use ipc::DataDir;
+use model::instance::Instance;
 use model::node::{Assignment, Report};
 use model::{InstanceId, ServiceName, SlotKey, SlotName, SlotNumber, StackName, Timestamp};
 use supervisor::Notice;
@@ -13,12 +14,16 @@ use tokio::sync::mpsc;
 
 use super::Agent;
 use super::chores::Chores;
-use super::notices::{Link, Strays};
+use super::containers::{Containers, PATIENCE};
+use super::notices::Link;
 use super::operations::{Ticket, Underway};
 use super::publisher::Publisher;
 use super::records::Records;
 use super::reports::Outbox;
+use super::routing::Forwards;
+use super::strays::Strays;
 use crate::backoff::Backoff;
+use crate::driver::container::Reach;
 use crate::driver::{Drivers, Target};
 use crate::resolver::{self, Context, Observation, Operation, SlotRecord};
 
@@ -32,6 +37,7 @@ pub enum Event {
     ListenersRestored(Result<(), String>),
     /// Nothing but their records is left of these slots.
     Cleared(Vec<SlotKey>),
+    ContainerRemoved(InstanceId),
     DataDeleted(StackName, Result<(), String>),
 }
 
@@ -69,11 +75,13 @@ pub struct Node {
     pub routes_changed: bool,
     pub link: Link,
     pub strays: Strays,
+    pub containers: Containers,
+    pub forwards: Forwards,
     pub chores: Chores,
     pub outbox: Outbox,
     pub tickets: u64,
-    /// Ended instances that the store still has as ready.
-    crashed: BTreeSet<InstanceId>,
+    /// Ended instances that the store still routes to.
+    pub crashed: BTreeSet<InstanceId>,
     wake_ups: BTreeSet<(Timestamp, SlotKey)>,
     records: Records,
     save_at: Option<Instant>,
@@ -95,7 +103,8 @@ impl Node {
         slots: Vec<SlotRecord>,
     ) -> (Self, mpsc::Receiver<Event>) {
         for slot in &slots {
-            slot.live().for_each(|instance| drivers.remember(&slot.id(instance.number), &instance.ports));
+            let processes = slot.live().filter(|instance| !slot.is_container(instance.number));
+            processes.for_each(|instance| drivers.remember(&slot.id(instance.number), &instance.ports));
         }
         let (events, received) = mpsc::channel(QUEUED_EVENTS);
         let node = Self {
@@ -114,6 +123,8 @@ impl Node {
             routes_changed: false,
             link: Link::new(),
             strays: Strays::default(),
+            containers: Containers::default(),
+            forwards: Forwards::new(),
             chores: Chores::default(),
             tickets: 0,
             crashed: BTreeSet::new(),
@@ -134,6 +145,9 @@ impl Node {
         let _context = runtime.enter();
         let inbox = self.agent.inbox.clone();
         let (mut new_notices, mut new_events) = (Vec::new(), Vec::new());
+        let (mut ledger, mut provided) =
+            (self.drivers.containers.changes(), self.drivers.containers.stacks.state());
+        self.await_engine(runtime);
         loop {
             self.now = Timestamp::now();
             // Events are taken first and applied last, so that none is ahead of the notices.
@@ -143,6 +157,7 @@ impl Node {
             let is_detached = notices.is_closed() && notices.is_empty();
             new_notices.extend(is_detached.then_some(Notice::Disconnected));
             new_notices.drain(..).for_each(|notice| self.notice(notice));
+            self.hear_of_containers();
             new_events.drain(..).for_each(|event| self.event(event));
             let is_owing = self.pass(backlog, reports);
 
@@ -156,6 +171,8 @@ impl Node {
                     notice = notices.recv(), if !is_detached => new_notices.extend(notice),
                     event = events.recv() => new_events.extend(event),
                     () = inbox.arrived.notified() => {}
+                    Ok(()) = ledger.changed() => {}
+                    Ok(()) = provided.changed() => {}
                     _room = reports.reserve(), if is_owing => {}
                 }
                 true
@@ -167,9 +184,21 @@ impl Node {
         }
     }
 
+    /// The first routes wait a moment for word of the containers.
+    fn await_engine(&mut self, runtime: &Handle) {
+        self.remember_containers();
+        self.follow_engine();
+        let mut ledger = self.drivers.containers.changes();
+        let _ = runtime.block_on(tokio::spawn(async move {
+            let answered = ledger.wait_for(|ledger| ledger.reach != Reach::Connecting);
+            let _ = tokio::time::timeout(PATIENCE, answered).await;
+        }));
+    }
+
     /// Returns whether a report is waiting for room.
     fn pass(&mut self, backlog: bool, reports: &mpsc::Sender<Report>) -> bool {
         let left_over = self.take_orders();
+        self.follow_engine();
         while let Some((_, key)) = self.wake_ups.first().filter(|(at, _)| *at <= self.now) {
             self.unresolved.insert(key.clone());
             self.wake_ups.pop_first();
@@ -191,8 +220,13 @@ impl Node {
 
     fn pause(&self) -> Duration {
         let wake_up = self.wake_ups.first().map(|(at, _)| Duration::from(at.since(Timestamp::now())));
-        let instants =
-            [self.save_at, self.chores.sweep_at, self.outbox.first_probes_until, self.link.patience_ends];
+        let instants = [
+            self.save_at,
+            self.chores.sweep_at,
+            self.outbox.first_probes_until,
+            self.link.patience_ends,
+            self.containers.awaited_until(),
+        ];
         let pauses = instants.into_iter().flatten().map(|at| at.saturating_duration_since(Instant::now()));
         pauses.chain(wake_up).min().unwrap_or(Duration::MAX)
     }
@@ -204,6 +238,7 @@ impl Node {
             Event::Published(result) => self.outbox.problems.routes = result.err(),
             Event::ListenersRestored(result) => self.outbox.problems.listeners = result.err(),
             Event::Cleared(keys) => self.cleared(keys),
+            Event::ContainerRemoved(id) => self.container_removed(&id),
             Event::DataDeleted(stack, result) => self.outbox.deleted_data(stack, result),
         }
     }
@@ -225,6 +260,7 @@ impl Node {
 
     fn assign(&mut self, assignment: Assignment) {
         let (key, is_moving) = (assignment.key.clone(), assignment.is_moving);
+        let upcoming = assignment.upcoming.clone();
         let slot = self.slots.entry(key.clone()).or_insert_with(|| Slot::new(SlotRecord::new(key.clone())));
         let mut record = slot.current.clone();
         self.outbox.unreported.entry(key.clone()).or_default();
@@ -236,6 +272,14 @@ impl Node {
             self.unresolved.insert(key.clone());
         }
         self.fetch_ahead(&record);
+        if record.has_containers() || upcoming.is_some() {
+            self.containers.slots.insert(key.clone());
+            self.unacted.insert(key.clone());
+        }
+        match upcoming {
+            Some(upcoming) => self.containers.upcoming.insert(key.clone(), upcoming),
+            None => self.containers.upcoming.remove(&key),
+        };
         self.edit(&key, Urgency::Decision, |current| *current = record);
     }
 
@@ -259,7 +303,8 @@ impl Node {
                 None => {
                     self.drivers.ended(&id);
                     slot.underway.remove(&id.number);
-                    if slot.stored.instance(id.number).is_some_and(|stored| stored.ready) {
+                    let is_routed = |stored: &Instance| stored.ready || stored.address.is_some();
+                    if slot.stored.instance(id.number).is_some_and(is_routed) {
                         self.routes_changed |= self.crashed.insert(id);
                     }
                 }
@@ -287,7 +332,7 @@ impl Node {
         let mut contexts = BTreeMap::new();
         for key in std::mem::take(&mut self.unresolved) {
             self.unacted.insert(key.clone());
-            if self.strays.are_in(&key) {
+            if self.strays.are_in(&key) || self.awaits_engine(&key) {
                 continue;
             }
             let service = (key.stack.clone(), key.slot.service.clone());
@@ -315,12 +360,7 @@ impl Node {
     /// Publishes the routes, and then brings the tasks in line, so that a drain waits for the right table.
     fn act(&mut self) {
         if std::mem::take(&mut self.routes_changed) {
-            let mut table = resolver::routes(self.slots.values().map(|slot| &slot.stored));
-            for route in &mut table {
-                route.backends.retain(|backend| !self.crashed.contains(&backend.instance));
-            }
-            self.strays.add_routes(&mut table);
-            self.publisher.set(table);
+            self.publish();
         }
         for key in std::mem::take(&mut self.unacted) {
             if self.unsaved.get(&key) != Some(&Urgency::Decision) {
@@ -351,7 +391,7 @@ impl Node {
             };
             let before = std::mem::replace(&mut slot.stored, slot.current.clone());
             let after = &slot.stored;
-            if resolver::routes([&before]) != resolver::routes([after]) {
+            if resolver::routes([&before]) != resolver::routes([after]) || !before.is_called_like(after) {
                 self.routes_changed = true;
                 if after
                     .live()

@@ -3,17 +3,14 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::{Duration, Instant};
 
-use ipc::DataDir;
 use model::instance::{Exit, InstanceState};
-use model::node::SlotReport;
-use model::routes::{Route, Routes};
-use model::{InstanceId, SlotKey, Timestamp};
-use supervisor::{Notice, Process, Started};
+use model::{InstanceId, Timestamp};
+use supervisor::{Notice, Process};
 
-use super::node::{Event, Node, Urgency};
-use super::operations::Task;
+use super::node::{Event, Node};
 use crate::backoff::Backoff;
-use crate::resolver::{Observation, SlotRecord};
+use crate::resolver::{Observation, Stray};
+use crate::task::Task;
 
 /// A supervisor that is replaced or upgraded is back well within this.
 const PATIENCE: Duration = Duration::from_secs(10);
@@ -42,88 +39,6 @@ impl Link {
     }
 }
 
-/// Processes that the supervisor has and the records lack, as after the store was lost.
-#[derive(Default)]
-pub struct Strays {
-    live: BTreeMap<SlotKey, BTreeMap<u64, Started>>,
-    /// The highest number in use, for slots without a record.
-    numbers: BTreeMap<SlotKey, u64>,
-    /// Their part of the table that was published last.
-    routes: Vec<Route>,
-}
-
-impl Strays {
-    pub fn are_in(&self, key: &SlotKey) -> bool {
-        self.live.contains_key(key)
-    }
-
-    pub fn slots(&self) -> impl ExactSizeIterator<Item = &SlotKey> {
-        self.live.keys()
-    }
-
-    /// For a slot without a record. A manager that has lost its store too could not stop it otherwise.
-    pub fn report(&self, key: &SlotKey) -> Option<SlotReport> {
-        let mut record = self.numbers.contains_key(key).then(|| SlotRecord::new(key.clone()))?;
-        for (&number, started) in self.live.get(key).into_iter().flatten() {
-            record.adopt(number, started.pid, started.at);
-        }
-        Some(record.report())
-    }
-
-    /// Keeps a new record from reusing the number of a process that came before it.
-    pub fn skip_numbers(&mut self, record: &mut SlotRecord) {
-        record.skip_numbers(self.numbers.remove(record.key()).unwrap_or(0));
-    }
-
-    /// A person has asked for a change to the slot, so its strays can go. Returns whether it had any.
-    pub fn hand_over(&mut self, record: &mut SlotRecord) -> bool {
-        let Some(strays) = self.live.remove(record.key()) else { return false };
-        strays.into_iter().for_each(|(number, started)| record.adopt(number, started.pid, started.at));
-        true
-    }
-
-    pub fn add_routes(&self, table: &mut Vec<Route>) {
-        for kept in &self.routes {
-            match table.iter_mut().find(|route| route.listen == kept.listen) {
-                Some(route) => route.backends.extend(kept.backends.iter().cloned()),
-                None => table.push(kept.clone()),
-            }
-        }
-    }
-
-    /// Returns whether the routes may have changed.
-    pub fn stop_routing(&mut self, leaves: impl Fn(&InstanceId) -> bool) -> bool {
-        let had_any = !self.routes.is_empty();
-        self.routes.retain_mut(|route| {
-            route.backends.retain(|backend| !leaves(&backend.instance));
-            !route.backends.is_empty()
-        });
-        had_any
-    }
-
-    fn keep_routes(&mut self, published: Vec<Route>) {
-        let live = std::mem::take(&mut self.live);
-        self.routes = published;
-        self.stop_routing(|id| !live.get(&id.key).is_some_and(|strays| strays.contains_key(&id.number)));
-        self.live = live;
-    }
-
-    fn remove(&mut self, id: &InstanceId) {
-        if self
-            .live
-            .get_mut(&id.key)
-            .is_some_and(|strays| strays.remove(&id.number).is_some() && strays.is_empty())
-        {
-            self.live.remove(&id.key);
-        }
-    }
-}
-
-fn published_routes(data_dir: &DataDir) -> Option<Vec<Route>> {
-    let table: Routes = serde_json::from_slice(&std::fs::read(data_dir.routes()).ok()?).ok()?;
-    (table.boot == ipc::boot_id().ok()?).then_some(table.routes)
-}
-
 impl Node {
     pub fn notice(&mut self, notice: Notice) {
         match notice {
@@ -140,7 +55,7 @@ impl Node {
             self.link.patience_ends = Some(Instant::now() + PATIENCE);
             self.link.restoring_listeners = None;
             for slot in self.slots.values_mut() {
-                slot.underway.retain(|_, underway| !underway.needs_supervisor());
+                slot.underway.retain(|_, underway| !underway.needs_supervisor);
             }
         }
     }
@@ -150,6 +65,7 @@ impl Node {
         let is_first = !std::mem::replace(&mut self.link.has_been_up, true);
         (self.link.is_up, self.link.patience_ends) = (true, None);
         self.link.restoring_listeners = Some(self.restore_listeners());
+        self.drivers.containers.stacks.supervisor_connected();
 
         let present: BTreeSet<&InstanceId> = processes.iter().map(|process| &process.instance).collect();
         let mut lost = Vec::new();
@@ -157,17 +73,20 @@ impl Node {
             // One that is starting or stopping gets its answer from that call.
             let running =
                 record.live().filter(|i| matches!(i.state, InstanceState::Running | InstanceState::Draining));
+            let running = running.filter(|instance| !record.is_container(instance.number));
             lost.extend(
                 running.map(|instance| record.id(instance.number)).filter(|id| !present.contains(id)),
             );
         }
         lost.iter().for_each(|id| self.observe(id, Observation::Lost));
-        self.strays.live.clear();
+        self.strays.forget_processes();
         processes.into_iter().for_each(|process| self.found(process));
 
-        let published = if is_first { published_routes(&self.data_dir) } else { None };
-        let kept = std::mem::take(&mut self.strays.routes);
-        self.strays.keep_routes(published.unwrap_or(kept));
+        if is_first {
+            self.strays.load_routes(&self.data_dir);
+        }
+        self.hear_of_containers();
+        self.keep_stray_routes();
         self.unresolved.extend(self.slots.keys().cloned());
         self.routes_changed = true;
         // A proxy may have started unannounced meanwhile.
@@ -179,17 +98,11 @@ impl Node {
     }
 
     fn found(&mut self, Process { instance: id, started, exit }: Process) {
-        if self.slots.contains_key(&id.key) {
-            self.edit(&id.key, Urgency::Decision, |record| record.skip_numbers(id.number));
-        } else {
-            let highest = self.strays.numbers.entry(id.key.clone()).or_default();
-            *highest = id.number.max(*highest);
-        }
+        self.skip_number(&id);
         if self.is_live(&id) {
             self.observe(&id, Observation::Started { pid: started.pid, at: started.at });
         } else if exit.is_none() {
-            self.strays.live.entry(id.key.clone()).or_default().insert(id.number, started);
-            self.outbox.unreported.entry(id.key.clone()).or_default();
+            self.found_stray(&id, Stray { pid: started.pid, started_at: started.at, container_id: None });
         }
         if let Some((exit, at)) = exit {
             self.exited(id, exit, at);
@@ -203,12 +116,7 @@ impl Node {
         } else if self.is_live(&id) {
             self.observe(&id, Observation::Exited { exit, at });
         } else if !slot.is_some_and(|slot| slot.stored.is_live(id.number)) {
-            if self.strays.are_in(&id.key) {
-                self.outbox.unreported.entry(id.key.clone()).or_default();
-            }
-            self.strays.remove(&id);
-            self.routes_changed |= self.strays.stop_routing(|routed| *routed == id);
-            self.unresolved.extend(slot.map(|_| id.key.clone()));
+            self.stray_ended(&id);
             self.forget_at_driver(id);
         }
     }
@@ -220,7 +128,7 @@ impl Node {
         }
     }
 
-    fn is_live(&self, id: &InstanceId) -> bool {
+    pub fn is_live(&self, id: &InstanceId) -> bool {
         self.slots.get(&id.key).is_some_and(|slot| slot.current.is_live(id.number))
     }
 

@@ -3,43 +3,19 @@
 use std::mem::discriminant;
 
 use model::{InstanceId, SlotKey};
-use tokio::task::AbortHandle;
 
 use super::node::{Event, Node, Urgency};
 use crate::driver::Target;
 use crate::probe::{self, Known};
 use crate::resolver::{Observation, Operation, SlotRecord};
-
-/// Ends when it is dropped.
-pub struct Task(AbortHandle);
-
-impl Task {
-    pub fn spawn(work: impl Future<Output = ()> + Send + 'static) -> Self {
-        Self(tokio::spawn(work).abort_handle())
-    }
-}
-
-impl Drop for Task {
-    fn drop(&mut self) {
-        self.0.abort();
-    }
-}
+use crate::task::Task;
 
 /// Stays after its task has finished, so that the operation is not begun again.
 pub struct Underway {
     operation: Operation,
     serial: u64,
+    pub needs_supervisor: bool,
     _task: Task,
-}
-
-impl Underway {
-    pub fn needs_supervisor(&self) -> bool {
-        needs_supervisor(self.operation)
-    }
-}
-
-fn needs_supervisor(operation: Operation) -> bool {
-    matches!(operation, Operation::Start | Operation::Stop { .. })
 }
 
 /// Names a task, so that what it said before it was dropped can be ignored.
@@ -58,26 +34,32 @@ impl Node {
         };
         let mut begun = Vec::new();
         for &(number, operation) in &wanted {
+            let needs_supervisor = matches!(operation, Operation::Start | Operation::Stop { .. })
+                && !slot.current.is_container(number);
             if slot.underway.get(&number).is_some_and(|underway| is_wanted(number, underway))
-                || (needs_supervisor(operation) && !self.link.is_up)
+                || (needs_supervisor && !self.link.is_up)
             {
                 continue;
             }
             self.tickets += 1;
             let ticket = Ticket { instance: slot.current.id(number), serial: self.tickets };
             let task = self.begin(&slot.current, ticket, operation);
-            begun
-                .extend(task.map(|task| (number, Underway { operation, serial: self.tickets, _task: task })));
+            let serial = self.tickets;
+            begun.extend(
+                task.map(|task| (number, Underway { operation, serial, needs_supervisor, _task: task })),
+            );
         }
         if let Some(slot) = self.slots.get_mut(key) {
             slot.underway.retain(|number, underway| is_wanted(*number, underway));
             slot.underway.extend(begun);
         }
+        self.create_ahead(key);
     }
 
     fn begin(&self, record: &SlotRecord, ticket: Ticket, operation: Operation) -> Option<Task> {
         let (id, drivers, events) = (ticket.instance.clone(), self.drivers.clone(), self.events.clone());
         let (target, fetched) = (Target::of(record, id.number), Event::Fetched(ticket.clone()));
+        let is_container = record.is_container(id.number);
         let tell = move |observation| {
             let (events, event) = (events.clone(), Event::Observed(ticket.clone(), observation));
             async move { drop(events.send(event).await) }
@@ -94,7 +76,11 @@ impl Node {
             }
             Operation::Start => {
                 let target = target?;
-                Task::spawn(async move { tell(drivers.start(&target).await).await })
+                Task::spawn(async move {
+                    if let Some(observation) = drivers.start(&target).await {
+                        tell(observation).await;
+                    }
+                })
             }
             Operation::Watch => {
                 let (target, instance) = (target?, record.instance(id.number)?);
@@ -113,7 +99,7 @@ impl Node {
                 })
             }
             Operation::Stop { signal, grace } => Task::spawn(async move {
-                if !drivers.stop(&id, signal, grace).await {
+                if !drivers.stop(&id, is_container, signal, grace).await {
                     tell(Observation::Lost).await;
                 }
             }),
@@ -136,7 +122,9 @@ impl Node {
     pub fn observe(&mut self, id: &InstanceId, observation: Observation) {
         let urgency = match observation {
             Observation::ProbeFailed { .. } => Urgency::Note,
-            Observation::Started { .. } | Observation::Drained => Urgency::Repeatable,
+            Observation::Located { .. } | Observation::Started { .. } | Observation::Drained => {
+                Urgency::Repeatable
+            }
             _ => Urgency::Decision,
         };
         let now = self.now;

@@ -9,8 +9,8 @@ use proxy::Proxies;
 use tokio::sync::{Semaphore, mpsc, watch};
 
 use super::node::Event;
-use super::operations::Task;
 use crate::backoff::Backoff;
+use crate::task::Task;
 
 /// Fewer failures in a row than this are not worth a person's attention.
 const FAILURES_TO_REPORT: u32 = 3;

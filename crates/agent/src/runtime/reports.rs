@@ -30,6 +30,7 @@ pub struct Outbox {
     /// Of the last report.
     vouched: bool,
     told_problem: Option<String>,
+    told_provisioned: BTreeSet<StackName>,
 }
 
 #[derive(Default)]
@@ -73,6 +74,7 @@ impl Node {
             || !outbox.deleted_data.is_empty()
             || outbox.unreported.values().any(|edition| *edition <= confirmed)
             || outbox.told_problem != self.problem()
+            || outbox.told_provisioned != self.containers.provisioned()
             || (!outbox.vouched && self.can_vouch(is_behind, confirmed))
     }
 
@@ -81,6 +83,7 @@ impl Node {
         !is_behind
             && self.link.is_up
             && self.link.early_exits.is_empty()
+            && self.containers.awaited_until().is_none()
             // The last daemon may have died between storing a ready instance and routing to it.
             && confirmed > Edition::default()
             && self.outbox.problems.store.is_none()
@@ -93,7 +96,9 @@ impl Node {
         let supervisor = (!self.link.is_up && self.link.patience_ends.is_none()).then(|| {
             format!("cannot reach the supervisor; see {}", self.data_dir.own_log("daemon").display())
         });
-        let all = [store.clone(), supervisor, routes.clone(), listeners.clone(), self.stray_problem()];
+        let engine = self.containers.problem();
+        let all =
+            [store.clone(), supervisor, engine, routes.clone(), listeners.clone(), self.stray_problem()];
         all.into_iter().flatten().reduce(|first, next| format!("{first}. Also, {next}"))
     }
 
@@ -105,7 +110,8 @@ impl Node {
             more => format!(" and {more} more slots"),
         };
         Some(format!(
-            "the agent's store has no record of processes in {}{more}; they keep running until `up` replaces them or `down` stops them",
+            "the agent's store has no record of {} in {}{more}; they keep running until `up` replaces them or `down` stops them",
+            self.strays.kinds(),
             named.join(", ")
         ))
     }
@@ -114,6 +120,7 @@ impl Node {
     pub fn expire_waits(&mut self) {
         let now = Instant::now();
         self.link.patience_ends.take_if(|at| *at <= now);
+        self.containers.expire_waits(now);
         let is_watched = |id: &InstanceId| {
             self.slots
                 .get(&id.key)
@@ -143,6 +150,7 @@ impl Node {
             tracing::warn!("{problem}");
         }
         (outbox.is_asked, outbox.vouched, outbox.told_problem) = (false, vouched, problem.clone());
+        outbox.told_provisioned = self.containers.provisioned();
         let due = outbox.unreported.extract_if(.., |_, edition| *edition <= confirmed);
         let of_slot =
             |key| self.slots.get(&key).map(|slot| slot.stored.report()).or_else(|| self.strays.report(&key));
@@ -152,7 +160,7 @@ impl Node {
             slots: due.filter_map(|(key, _)| of_slot(key)).collect(),
             forgotten: std::mem::take(&mut outbox.forgotten),
             deleted_data: std::mem::take(&mut outbox.deleted_data).into_iter().collect(),
-            provisioned: BTreeSet::new(),
+            provisioned: outbox.told_provisioned.clone(),
             problem,
         };
         for key in &report.forgotten {

@@ -180,7 +180,7 @@ fn an_unhealthy_instance_is_drained_and_stopped_before_its_restart() {
 #[test]
 fn an_adopted_process_is_drained_before_anything_starts_and_keeps_its_number() {
     let mut scene = Scene::empty(1);
-    scene.record.adopt(7, 4242, Timestamp(0));
+    scene.record.adopt(7, Stray { pid: 4242, started_at: Timestamp(0), container_id: None });
     scene.assign([pin(1, &web())]);
     assert_eq!((scene.state(1), scene.operation(7)), (PinState::Held, drain(5000)));
     scene.see(7, Observation::Drained);

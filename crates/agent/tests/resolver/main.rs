@@ -1,6 +1,7 @@
 //! Short scenarios on the resolver. The record goes through JSON at every step, as after a crash.
 #![cfg(test)]
 
+mod containers;
 mod lifecycle;
 mod restarts;
 mod routing;
@@ -11,7 +12,7 @@ use model::port::{Port, PortRange, Transport};
 use model::slot::Pin;
 use model::spec::{Driver, Launch, ProcessSpec};
 use model::{Generation, InstanceId, RevisionNumber, Timestamp};
-use rollwright_agent::resolver::{Context, Observation, Operation, SlotRecord};
+use rollwright_agent::resolver::{Context, Observation, Operation, SlotRecord, Stray};
 
 fn worker() -> Launch {
     Launch::new(Driver::Process(ProcessSpec {

@@ -8,6 +8,7 @@ use std::fs::File;
 use std::io::Write;
 use std::os::unix::fs::FileExt;
 use std::path::PathBuf;
+use std::time::SystemTime;
 
 use ipc::DataDir;
 use model::api::{LogLine, Stream};
@@ -22,18 +23,28 @@ pub const HEADER_BYTES: u64 = 22;
 pub struct Paths {
     pub current: PathBuf,
     pub previous: PathBuf,
+    pub draft: PathBuf,
 }
 
 impl Paths {
     pub fn new(data_dir: &DataDir, instance: &InstanceId) -> Self {
         let current = data_dir.logs().join(format!("{instance}.log"));
-        Self { previous: current.with_added_extension("1"), current }
+        Self {
+            previous: current.with_added_extension("1"),
+            draft: current.with_added_extension("new"),
+            current,
+        }
     }
 }
 
 pub fn instance_of(file_name: &OsStr) -> Option<InstanceId> {
     let name = file_name.to_str()?;
     name.strip_suffix(".log").or_else(|| name.strip_suffix(".log.1"))?.parse().ok()
+}
+
+/// From the clock, so that it also grows when a log is removed and begun again.
+pub fn new_serial() -> u64 {
+    u64::try_from(SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_micros()).unwrap_or(0)
 }
 
 pub fn header(serial: u64) -> String {

@@ -10,8 +10,8 @@ use std::os::unix::ffi::OsStrExt;
 use std::time::Duration;
 
 use ipc::DataDir;
+use model::InstanceId;
 use model::api::{LogLine, LogQuery};
-use model::{InstanceId, StackName};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::fs::inotify::{self, CreateFlags, ReadFlags, WatchFlags};
 use tokio::sync::mpsc::Sender;
@@ -28,16 +28,18 @@ const GATHER: Duration = Duration::from_millis(10);
 /// For a user who has no inotify instance left.
 const BLIND_WAIT: Duration = Duration::from_millis(250);
 
-pub fn send_all(data_dir: &DataDir, stack: &StackName, query: &LogQuery, lines: &Sender<LogLine>) {
-    let is_wanted = |instance: &InstanceId| {
-        instance.key.stack == *stack
-            && (query.services.is_empty() || query.services.contains(&instance.key.slot.service))
-            && query.instance.as_ref().is_none_or(|wanted| wanted == instance)
-    };
+/// `past` gets what is there at the start, and is then dropped.
+pub fn send_all(
+    data_dir: &DataDir,
+    is_wanted: &dyn Fn(&InstanceId) -> bool,
+    query: &LogQuery,
+    past: Sender<LogLine>,
+    later: Sender<LogLine>,
+) {
     // The watch comes before the first listing, so that nothing falls between them.
     let watch = if query.follow { watch(data_dir) } else { None };
     let mut cursors = BTreeMap::new();
-    let (mut changed, mut tail) = (list(data_dir), query.tail);
+    let (mut changed, mut tail, mut past) = (list(data_dir), query.tail, Some(past));
     loop {
         changed.retain(is_wanted);
         let mut round = Vec::new();
@@ -47,8 +49,8 @@ pub fn send_all(data_dir: &DataDir, stack: &StackName, query: &LogQuery, lines: 
             cursor.catch_up(tail);
             round.push(cursor);
         }
-        merge(&mut round, lines);
-        if !query.follow || lines.is_closed() {
+        merge(&mut round, past.take().as_ref().unwrap_or(&later));
+        if !query.follow || later.is_closed() {
             return;
         }
         cursors.extend(changed.into_iter().zip(round));
@@ -84,7 +86,12 @@ fn list(data_dir: &DataDir) -> BTreeSet<InstanceId> {
 
 fn watch(data_dir: &DataDir) -> Option<OwnedFd> {
     let watch = inotify::init(CreateFlags::CLOEXEC | CreateFlags::NONBLOCK).ok()?;
-    inotify::add_watch(&watch, data_dir.logs(), WatchFlags::MODIFY | WatchFlags::DELETE).ok()?;
+    inotify::add_watch(
+        &watch,
+        data_dir.logs(),
+        WatchFlags::MODIFY | WatchFlags::MOVED_TO | WatchFlags::DELETE,
+    )
+    .ok()?;
     Some(watch)
 }
 

@@ -3,7 +3,6 @@
 use std::fs::{self, File, OpenOptions};
 use std::io::{self, Write};
 use std::os::unix::fs::OpenOptionsExt;
-use std::time::SystemTime;
 
 use ipc::DataDir;
 use model::api::Stream;
@@ -64,9 +63,7 @@ impl Writer {
         if let Some(serial) = format::serial_of(&file) {
             self.serial = serial;
         } else {
-            // From the clock, so that it also grows when a log is removed and begun again.
-            let now = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_micros();
-            self.serial = u64::try_from(now).unwrap_or(0).max(self.serial.saturating_add(1));
+            self.serial = format::new_serial().max(self.serial.saturating_add(1));
             file.set_len(0)?;
             file.write_all(format::header(self.serial).as_bytes())?;
         }

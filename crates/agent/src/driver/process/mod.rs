@@ -108,8 +108,13 @@ mod tests {
         (launch.expose, launch.data) = (vec![90, 80], true);
         launch.environment = [("PORT", "1"), ("LANG", "de")].map(|(k, v)| (k.into(), v.into())).into();
         let id = "shop.web.2.7".parse().unwrap();
-        let mut target =
-            Target { id, revision: RevisionNumber(3), launch: launch.into(), ports: BTreeMap::new() };
+        let mut target = Target {
+            id,
+            revision: RevisionNumber(3),
+            launch: launch.into(),
+            ports: BTreeMap::new(),
+            address: None,
+        };
         target.ports = driver.prepare(&target).unwrap();
 
         let spawn = driver.spawn(&target, &spec, &spec.command);

@@ -1,0 +1,189 @@
+//! Runs a healthcheck's command in a container.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use docker::engine::{Method, Payload, escape};
+use docker::{Engine, EngineError};
+use http_body_util::BodyExt;
+use model::{InstanceId, Millis};
+use serde::Deserialize;
+use serde_json::json;
+use tokio::time::{Instant, timeout};
+
+use super::frames::Frames;
+use super::pid::Process;
+use super::{ContainerDriver, Ledger, Life, lock};
+use crate::probe::{OUTPUT_BYTES, Outcome};
+
+/// For the engine's own part, which the healthcheck's timeout does not cover.
+const ENGINE_WITHIN: Duration = Duration::from_secs(30);
+/// How often a slow exec is asked whether its time has begun. It may get that much more.
+const LAUNCH_STEP: Duration = Duration::from_millis(250);
+/// With this many left running in a container, its healthcheck fails without another.
+const HUNG_AT_MOST: usize = 2;
+/// Codes from here up are also what a command gets when its container ends under it.
+const FIRST_ODD_CODE: i32 = 126;
+/// For the ledger to hear that the container has ended, and then for the watch to be dropped.
+const END_WITHIN: Duration = Duration::from_millis(500);
+
+#[derive(Deserialize)]
+#[serde(rename_all = "PascalCase")]
+struct Exec {
+    running: bool,
+    exit_code: Option<i32>,
+    #[serde(default)]
+    pid: u32,
+}
+
+enum Verdict {
+    Code(i32),
+    TimedOut,
+}
+
+async fn in_time<T>(
+    engine: &Engine,
+    call: impl Future<Output = Result<T, EngineError>>,
+) -> Result<T, EngineError> {
+    timeout(ENGINE_WITHIN, call).await.map_err(|error| engine.unknown(error))?
+}
+
+async fn state(engine: &Engine, exec: &str) -> Result<Exec, EngineError> {
+    in_time(engine, engine.get(&format!("/exec/{}/json", escape(exec)))).await
+}
+
+/// The container, if a command can run in it.
+fn usable(ledger: &Ledger, id: &InstanceId) -> Option<String> {
+    let entry = ledger.started(id).filter(|entry| entry.dying_since().is_none())?;
+    let life = &entry.container.run.as_ref()?.life;
+    matches!(life, Life::Running { is_paused: false, .. }).then(|| entry.container.id.clone())
+}
+
+impl ContainerDriver {
+    pub async fn check(self: &Arc<Self>, id: &InstanceId, command: &[String], limit: Millis) -> Outcome {
+        loop {
+            let engine = self.connected().await.engine;
+            let Some(container) = usable(&self.ledger(), id) else {
+                // That is no failure of the probe. The watch is dropped once the agent has heard of it.
+                self.until(|ledger| usable(ledger, id).is_some()).await;
+                continue;
+            };
+            let mut output = Vec::new();
+            let verdict = self.exec(&engine, id, &container, command, limit, &mut output).await;
+            let may_have_ended = match verdict {
+                Ok(Verdict::Code(0)) => return Outcome::Passed,
+                Ok(Verdict::Code(code)) => code >= FIRST_ODD_CODE,
+                Ok(Verdict::TimedOut) | Err(_) => true,
+            };
+            if may_have_ended {
+                let _ = timeout(END_WITHIN, self.until(|ledger| usable(ledger, id).is_none())).await;
+                if let Err(error) = in_time(&engine, self.refresh(&engine, id, &container)).await {
+                    self.doubt();
+                    return Outcome::Unknown(format!("cannot run the healthcheck: {error}"));
+                }
+            }
+            return match verdict {
+                _ if usable(&self.ledger(), id).is_none() => continue,
+                Ok(Verdict::Code(code)) => {
+                    Outcome::failed(&format!("the healthcheck exited with code {code}"), &output)
+                }
+                Ok(Verdict::TimedOut) => {
+                    Outcome::failed(&format!("the healthcheck timed out after {limit}"), &output)
+                }
+                Err(error) => Outcome::Unknown(format!("cannot run the healthcheck: {error}")),
+            };
+        }
+    }
+
+    /// Keeps a probe that failed from counting while the engine is away, or the container is ending.
+    pub async fn excuse(&self, id: &InstanceId, outcome: Outcome) -> Outcome {
+        let Outcome::Failed(output) = outcome else { return outcome };
+        if self.connection().is_none() {
+            return Outcome::Unknown(output);
+        }
+        if usable(&self.ledger(), id).is_none() {
+            tokio::time::sleep(END_WITHIN).await;
+            return Outcome::Unknown(output);
+        }
+        Outcome::Failed(output)
+    }
+
+    async fn exec(
+        &self,
+        engine: &Engine,
+        id: &InstanceId,
+        container: &str,
+        command: &[String],
+        limit: Millis,
+        output: &mut Vec<u8>,
+    ) -> Result<Verdict, EngineError> {
+        if self.still_hung(engine, id).await? >= HUNG_AT_MOST {
+            output.extend(b"earlier runs of it have yet to end");
+            return Ok(Verdict::TimedOut);
+        }
+        #[derive(Deserialize)]
+        struct Created {
+            #[serde(rename = "Id")]
+            id: String,
+        }
+        let body = json!({ "Cmd": command, "AttachStdout": true, "AttachStderr": true });
+        let path = format!("/containers/{}/exec", escape(container));
+        let exec = in_time(engine, engine.post::<Created>(&path, &body)).await?.id;
+        let last = run(engine, &exec, limit, output).await?;
+        if let Some(code) = last.exit_code.filter(|_| !last.running) {
+            return Ok(Verdict::Code(code));
+        }
+        // The engine has no call that ends an exec.
+        if !Process::open(last.pid, container).is_some_and(|process| process.kill()) {
+            lock(&self.hung).entry(id.clone()).or_default().push(exec);
+        }
+        Ok(Verdict::TimedOut)
+    }
+
+    async fn still_hung(&self, engine: &Engine, id: &InstanceId) -> Result<usize, EngineError> {
+        let Some(execs) = lock(&self.hung).get(id).cloned() else { return Ok(0) };
+        let mut hung = Vec::new();
+        for exec in execs {
+            match state(engine, &exec).await {
+                Err(error) if error.is_not_found() => {}
+                state => hung.extend(state?.running.then_some(exec)),
+            }
+        }
+        let count = hung.len();
+        lock(&self.hung).insert(id.clone(), hung);
+        Ok(count)
+    }
+}
+
+/// Returns the state of the exec once it has ended or has had its time.
+async fn run(engine: &Engine, exec: &str, limit: Millis, output: &mut Vec<u8>) -> Result<Exec, EngineError> {
+    let (path, body) = (format!("/exec/{}/start", escape(exec)), json!({ "Detach": false, "Tty": false }));
+    let mut answer =
+        in_time(engine, engine.open(Method::POST, &path, Payload::Json(&body))).await?.into_body();
+    let mut read = std::pin::pin!(async {
+        let mut frames = Frames::default();
+        while let Some(Ok(chunk)) = answer.frame().await {
+            frames.push(chunk.data_ref().map_or(&[], |data| &data[..]));
+            while let Some((_, bytes)) = frames.next() {
+                output.extend(bytes.iter().take(OUTPUT_BYTES - output.len()));
+            }
+        }
+    });
+    // The engine answers before it starts the command, which on a busy machine takes a while.
+    let (began, mut has_launched) = (Instant::now(), false);
+    while timeout(if has_launched { limit.into() } else { LAUNCH_STEP }, &mut read).await.is_err() {
+        let now = state(engine, exec).await?;
+        if has_launched || now.exit_code.is_some() {
+            return Ok(now);
+        }
+        has_launched = now.pid != 0;
+        if !has_launched && began.elapsed() > ENGINE_WITHIN {
+            return Err(engine.unknown("it does not start the command"));
+        }
+    }
+    let last = state(engine, exec).await?;
+    if last.exit_code.is_none() {
+        return Err(engine.unknown("the command's output broke off"));
+    }
+    Ok(last)
+}

@@ -1,0 +1,151 @@
+//! Runs an instance as a container on the Docker engine.
+//!
+//! All that we know of containers is in the [`Ledger`], and gets there by inspecting one: after an
+//! event, after a call of ours, and for each of them whenever the engine is reached anew. The agent's
+//! loop reads the ledger, so a start, an exit and a recovery all take one path.
+
+mod body;
+mod exec;
+mod files;
+mod follow;
+mod frames;
+mod inspect;
+mod ledger;
+mod logs;
+mod pid;
+mod remove;
+mod start;
+mod stop;
+mod template;
+mod turns;
+
+use std::collections::BTreeMap;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
+use docker::{Connection, Stacks};
+use ipc::DataDir;
+use model::InstanceId;
+use store::{Blobs, Vault};
+use tokio::sync::{Semaphore, watch};
+use tokio::time::Instant;
+
+pub use self::ledger::{Ending, Ledger, Life, Reach};
+pub use self::pid::boot_time;
+pub use self::remove::Removal;
+
+use self::files::Files;
+use self::template::Machine;
+use self::turns::Turns;
+
+/// More at once only make each slower, until the engine's answers come too late.
+const STARTS_AT_ONCE: usize = 16;
+const INSPECTIONS_AT_ONCE: usize = 32;
+const REMOVALS_AT_ONCE: usize = 4;
+
+pub struct ContainerDriver {
+    data_dir: DataDir,
+    pub stacks: Stacks,
+    files: Files,
+    machine: Machine,
+    ledger: watch::Sender<Ledger>,
+    /// Held while an instance's container is made, started or removed.
+    work: Turns,
+    /// Held from asking about a container until the answer is in the ledger, which keeps answers in order.
+    looks: Turns,
+    starts: Semaphore,
+    inspections: Semaphore,
+    removals: Semaphore,
+    /// When a start last began or ended. Removals give way to starts.
+    last_start: Mutex<Option<Instant>>,
+    /// By network id: whether the host reaches its addresses.
+    bridges: Mutex<BTreeMap<String, bool>>,
+    /// Healthchecks that timed out and could not be killed.
+    hung: Mutex<BTreeMap<InstanceId, Vec<String>>>,
+    sight: Mutex<pid::Sight>,
+}
+
+impl ContainerDriver {
+    pub fn new(data_dir: DataDir, blobs: Blobs, vault: Vault, stacks: Stacks) -> Arc<Self> {
+        Arc::new(Self {
+            files: Files::new(data_dir.root().join("containers"), blobs, vault),
+            data_dir,
+            stacks,
+            machine: Machine::this(),
+            ledger: watch::Sender::default(),
+            work: Turns::default(),
+            looks: Turns::default(),
+            starts: Semaphore::new(STARTS_AT_ONCE),
+            inspections: Semaphore::new(INSPECTIONS_AT_ONCE),
+            removals: Semaphore::new(REMOVALS_AT_ONCE),
+            last_start: Mutex::default(),
+            bridges: Mutex::default(),
+            hung: Mutex::default(),
+            sight: Mutex::default(),
+        })
+    }
+
+    /// Do not hold it across a call to the driver.
+    pub fn ledger(&self) -> watch::Ref<'_, Ledger> {
+        self.ledger.borrow()
+    }
+
+    pub fn changes(&self) -> watch::Receiver<Ledger> {
+        self.ledger.subscribe()
+    }
+
+    /// The instances whose containers have changed since the last call.
+    pub fn take_news(&self) -> Vec<InstanceId> {
+        let mut news = Vec::new();
+        self.ledger.send_if_modified(|ledger| {
+            news.extend(std::mem::take(&mut ledger.news));
+            false
+        });
+        news
+    }
+
+    /// A container from before this daemon. It is asked for by its id, so that it is not taken for
+    /// gone only because a list lacks it.
+    pub fn remember(&self, id: InstanceId, container: String) {
+        self.ledger.send_modify(|ledger| ledger.remembered.push((id, container)));
+    }
+
+    /// Instances that have files on disk.
+    pub fn with_files(&self) -> Vec<InstanceId> {
+        self.files.instances()
+    }
+
+    async fn until(&self, condition: impl FnMut(&Ledger) -> bool) {
+        // The sender is our own, so it cannot be gone.
+        let _ = self.ledger.subscribe().wait_for(condition).await;
+    }
+
+    /// The engine, while the ledger follows it.
+    fn connection(&self) -> Option<Connection> {
+        let is_up = self.ledger().reach == Reach::Up;
+        self.stacks.connection().borrow().clone().filter(|_| is_up)
+    }
+
+    async fn connected(&self) -> Connection {
+        let mut changes = self.changes();
+        loop {
+            if let Some(connection) = self.connection() {
+                return connection;
+            }
+            let _ = changes.changed().await;
+        }
+    }
+}
+
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+/// Runs to its end even if the caller gives up, as the engine does with a call that it has begun.
+async fn to_the_end<T: Send + 'static>(work: impl Future<Output = T> + Send + 'static) -> T {
+    match tokio::spawn(work).await.map_err(tokio::task::JoinError::try_into_panic) {
+        Ok(result) => result,
+        Err(Ok(panic)) => std::panic::resume_unwind(panic),
+        // The runtime is shutting down.
+        Err(Err(_)) => std::future::pending().await,
+    }
+}
