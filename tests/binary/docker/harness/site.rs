@@ -1,6 +1,7 @@
 //! A sandbox with a stack name of its own on the engine, and the removal of all that bears it.
 
 use std::ops::{Deref, DerefMut};
+use std::sync::OnceLock;
 use std::thread;
 
 use docker::labels;
@@ -22,6 +23,8 @@ pub struct Site {
 /// What is on the engine because of one test. All of it has `name` in its name or in a label.
 struct Share {
     name: String,
+    /// The daemon's id, once it has been seen. The anchors' image bears only this.
+    owner: OnceLock<String>,
 }
 
 impl Site {
@@ -33,7 +36,12 @@ impl Site {
         let name = format!("rwtest{:012x}", fastrand::u64(..1 << 48));
         let sandbox = Sandbox::with(Setup { project: name.clone(), ..setup });
         let recorder = Server::recorder(&sandbox.control());
-        Self { sandbox, share: Share { name }, registry: Port::reserve(), _recorder: recorder }
+        Self {
+            sandbox,
+            share: Share { name, owner: OnceLock::new() },
+            registry: Port::reserve(),
+            _recorder: recorder,
+        }
     }
 
     /// The stack's name. Whatever a test makes on the engine must have this in its own.
@@ -144,6 +152,7 @@ impl Site {
     /// `kept` are the names of what the test made, other than its images.
     #[track_caller]
     pub fn finish_keeping(&self, kept: &[&str]) {
+        self.share.look_for_owner();
         self.run("down --volumes").exits(0);
         let mut left =
             [Kind::Container, Kind::Network, Kind::Volume].map(|kind| self.share.list(kind)).concat();
@@ -192,18 +201,34 @@ impl Share {
         outcome.map_or_else(Vec::new, |outcome| outcome.stdout.lines().map(str::to_owned).collect())
     }
 
+    fn look_for_owner(&self) {
+        let format = format!("{{{{.Label {:?}}}}}", labels::OWNER);
+        for listing in [["ps", "--all"], ["network", "ls"], ["volume", "ls"]] {
+            let found = Self::lines(
+                &[&listing[..], &["--format", &format, "--filter", &self.stack_filter()]].concat(),
+            );
+            if let Some(owner) = found.into_iter().next() {
+                self.owner.get_or_init(|| owner);
+                return;
+            }
+        }
+    }
+
+    fn images(&self, options: &[&str]) -> Vec<String> {
+        let anchors = self.owner.get().map(|owner| format!("reference=rollwright-{owner}:anchor"));
+        let filters = [format!("label={}", self.mark())].into_iter().chain(anchors);
+        let found =
+            filters.flat_map(|filter| Self::lines(&[&["images", "--filter", &filter], options].concat()));
+        found.filter(|line| !line.starts_with("<none>")).collect()
+    }
+
     fn list(&self, kind: Kind) -> Vec<String> {
-        let marked = format!("label={}", self.mark());
         let listing: &[&str] = match kind {
             Kind::Container => &["ps", "--all", "--format", "{{.Names}} {{.Labels}}"],
             Kind::Network => &["network", "ls", "--format", "{{.Name}} {{.Labels}}"],
             Kind::Volume => &["volume", "ls", "--format", "{{.Name}} {{.Labels}}"],
-            Kind::Image => return Self::lines(&["images", "--all", "--quiet", "--filter", &marked]),
-            Kind::Tag => {
-                let tags =
-                    Self::lines(&["images", "--format", "{{.Repository}}:{{.Tag}}", "--filter", &marked]);
-                return tags.into_iter().filter(|tag| !tag.starts_with("<none>")).collect();
-            }
+            Kind::Tag => return self.images(&["--format", "{{.Repository}}:{{.Tag}}"]),
+            Kind::Image => return self.images(&["--all", "--quiet"]),
         };
         let ours = Self::lines(listing).into_iter().filter(|line| line.contains(&self.name));
         ours.filter_map(|line| Some(line.split(' ').next()?.to_owned())).collect()
@@ -217,6 +242,7 @@ impl Drop for Share {
             let listed = Self::lines(&["ps", "--all", "--format", format, "--filter", &self.stack_filter()]);
             eprintln!("--- containers\n{}", listed.join("\n"));
         }
+        self.look_for_owner();
         let removals: [(Kind, &[&str]); 4] = [
             (Kind::Container, &["rm", "--force", "--volumes"]),
             (Kind::Network, &["network", "rm"]),
