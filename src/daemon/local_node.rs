@@ -17,15 +17,14 @@ use tokio::sync::mpsc::Receiver;
 
 pub struct LocalNode {
     name: NodeName,
-    data_dir: ipc::DataDir,
     agent: Agent,
     stacks: Stacks,
 }
 
 impl LocalNode {
-    pub fn new(data_dir: ipc::DataDir, agent: Agent, stacks: Stacks) -> Result<Self, InvalidName> {
+    pub fn new(agent: Agent, stacks: Stacks) -> Result<Self, InvalidName> {
         let host = std::fs::read_to_string("/proc/sys/kernel/hostname").unwrap_or_default();
-        Ok(Self { name: host.trim().parse().or_else(|_| "local".parse())?, data_dir, agent, stacks })
+        Ok(Self { name: host.trim().parse().or_else(|_| "local".parse())?, agent, stacks })
     }
 }
 
@@ -62,6 +61,6 @@ impl Node for LocalNode {
     }
 
     fn logs(&self, stack: StackName, query: LogQuery) -> Receiver<LogLine> {
-        supervisor::logs::read(self.data_dir.clone(), stack, query)
+        self.agent.logs(stack, query)
     }
 }

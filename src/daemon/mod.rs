@@ -114,8 +114,16 @@ async fn serve(data_dir: &DataDir) -> Result<Ending, DaemonError> {
 
     let (supervisor, notices) = Supervisor::attach(data_dir.clone());
     let stacks = Stacks::open(data_dir.clone(), docker_store, supervisor.clone())?;
-    let (agent, reports) = Agent::start(data_dir.clone(), agent_store, blobs, supervisor.clone(), notices)?;
-    let node = LocalNode::new(data_dir.clone(), agent, stacks.clone())
+    let (agent, reports) = Agent::start(
+        data_dir.clone(),
+        agent_store,
+        blobs,
+        vault.clone(),
+        stacks.clone(),
+        supervisor.clone(),
+        notices,
+    )?;
+    let node = LocalNode::new(agent, stacks.clone())
         .map_err(|cause| failed_to("name this node")(io::Error::other(cause)))?;
     let manager = loaded.start(vault, Arc::new(node), reports).map_err(failed_to("start the manager"))?;
 
