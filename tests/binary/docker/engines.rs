@@ -14,12 +14,25 @@ use crate::harness::{FOR_EVER, Load, Port, Running, Sandbox, Setup, process, wai
 fn what_belongs_to_others_is_left_alone_and_a_remote_engine_is_refused() {
     let site = Site::new();
     let (v1, stack) = (site.app_image("v1"), site.name());
-    // As Compose would have made it for this very service.
-    let foreign = format!("{stack}-foreign");
-    let labels = [format!("com.docker.compose.project={stack}"), "com.docker.compose.service=other".into()];
-    let options = ["--name", &foreign, "--network", "none", "--label", &labels[0], "--label", &labels[1]];
-    docker(&[&["run", "--detach"], &options[..], &[&v1, "sleep", "3600"]].concat());
-    let untouched = Container::inspect(&[&foreign]);
+    let [composed, foreign] = ["composed", "foreign"].map(|name| format!("{stack}-{name}"));
+    let run = |name: &str, label: &str| {
+        docker(&[
+            "run",
+            "--detach",
+            "--name",
+            name,
+            "--network",
+            "none",
+            "--label",
+            label,
+            &v1,
+            "sleep",
+            "3600",
+        ]);
+    };
+    run(&composed, &format!("com.docker.compose.project={stack}"));
+    run(&foreign, "team=others");
+    let untouched = Container::inspect(&[&composed, &foreign]);
 
     site.define([web(&v1)]);
     let port = Port::reserve();
@@ -29,6 +42,8 @@ fn what_belongs_to_others_is_left_alone_and_a_remote_engine_is_refused() {
     Running::start(site.command(&["up"]).env("DOCKER_HOST", &address)).finish().exits(2).says(&address);
     assert_eq!(remote.accept().unwrap_err().kind(), ErrorKind::WouldBlock, "it was contacted");
 
+    site.run("up").exits(2).says("Docker Compose").says(&composed);
+    docker(&["kill", &composed]);
     site.run("up").exits(0);
     let before = site.runs_only(&["web.1=v1"]);
     site.up([web(&v1).set("container_name", foreign.as_str())]).exits(2).says(&foreign);
@@ -40,9 +55,9 @@ fn what_belongs_to_others_is_left_alone_and_a_remote_engine_is_refused() {
     assert_eq!((site.containers(), site.get("/")), (before, "v1".into()));
 
     site.define([web(&v1)]);
-    site.finish_keeping(&[&foreign]);
-    let after = Container::inspect(&[&foreign]);
-    assert!(after == untouched && after[0].is_running(), "{after:?}");
+    site.finish_keeping(&[&composed, &foreign]);
+    let after = Container::inspect(&[&composed, &foreign]);
+    assert!(after == untouched && after[1].is_running(), "{after:?}");
 }
 
 #[test]

@@ -4,12 +4,12 @@
 //! one: after every commit, and then after every third, which lets it get work under way in between.
 #![cfg(debug_assertions)]
 
-use std::fs;
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 use std::thread::{self, JoinHandle};
 use std::time::Duration;
+use std::{fs, iter};
 
 use model::api::StackStatus;
 use rustix::process::Signal;
@@ -22,16 +22,19 @@ const STRIDES: [u32; 2] = [1, 3];
 const FEWEST_COMMITS: u32 = 8;
 const MOST_KILLS: u32 = 1_000;
 
-/// Has the daemon killed at every so many commits, until it is dropped.
+/// Has the daemon killed again and again, until it is dropped.
 struct Chain {
     is_over: Arc<AtomicBool>,
     thread: Option<JoinHandle<u32>>,
 }
 
 impl Chain {
-    fn start(site: &Site, stride: u32) -> Self {
+    /// `lives` says how many commits each daemon in turn may make.
+    fn start(site: &Site, mut lives: impl Iterator<Item = u32> + Send + 'static) -> Self {
         let (countdown, is_over) = (site.data.run().join("kill-at-commit"), Arc::new(AtomicBool::new(false)));
-        let arm = move |countdown: &_| ipc::replace_file(countdown, stride.to_string().as_bytes()).unwrap();
+        let mut arm = move |countdown: &_| {
+            ipc::replace_file(countdown, lives.next().unwrap().to_string().as_bytes()).unwrap()
+        };
         arm(&countdown);
         let stop = is_over.clone();
         let thread = thread::spawn(move || {
@@ -48,6 +51,17 @@ impl Chain {
             kills
         });
         Self { is_over, thread: Some(thread) }
+    }
+
+    /// Submits the file, and goes on killing at every so many commits.
+    ///
+    /// A request that is sent again repeats the commit of its check. So until it is accepted, each daemon
+    /// lives one commit longer than the last.
+    fn through_up(site: &Site, stride: u32) -> Self {
+        let submitting = Self::start(site, 1..);
+        site.run("up --no-wait").exits(0);
+        drop(submitting);
+        Self::start(site, iter::repeat(stride))
     }
 
     /// Returns how many kills there were.
@@ -90,8 +104,8 @@ impl Sweep {
         let (started, rollouts, helpers) =
             (site.starts().len(), site.rollout().id.0, site.daemon().helper_pids);
         site.define([web]);
-        let mut chain = Chain::start(site, stride);
-        let outcome = site.run("up --format json");
+        let mut chain = Chain::through_up(site, stride);
+        let outcome = site.run("wait --format json");
         site.runs_only(&[1, 2].map(|slot| format!("web.{slot}={serving}")));
         site.wait_for_true_status();
         let kills = chain.end();
@@ -164,8 +178,8 @@ fn a_first_deploy_and_a_down_survive_kills_and_an_exit_meanwhile_is_known_with_i
     let all = ["api.1=v1", "cache.1=v1", "web.1=v1"];
     site.define([web(&v1), server("api", &v1).mount("/data"), server("cache", &v1)]);
     site.run("daemon start").exits(0);
-    let mut chain = Chain::start(&site, 1);
-    site.run("up").exits(0);
+    let mut chain = Chain::through_up(&site, 1);
+    site.run("wait").exits(0);
     assert!(chain.end() >= FEWEST_COMMITS);
     site.wait_for_true_status();
     let (before, load) = (site.runs_only(&all), Load::start(&site));
@@ -196,6 +210,7 @@ fn a_first_deploy_and_a_down_survive_kills_and_an_exit_meanwhile_is_known_with_i
     up.finish().exits(3).concludes("web.1 exited with code 43");
     assert_eq!(site.runs_only(&all)[2], before[2]);
 
-    let _chain = Chain::start(&site, 1);
+    // A `down` that is sent again commits again, even with nothing left, so the kills must thin out.
+    let _chain = Chain::start(&site, iter::repeat_n(1, 20).chain(1..));
     site.finish();
 }

@@ -3,9 +3,10 @@
 use std::io::Write;
 
 use model::api::{LogLine, Stream};
+use rustix::process::Signal;
 
 use super::harness::{Site, server, web};
-use crate::harness::{Running, Service, wait_until};
+use crate::harness::{Running, Service, process, wait_until};
 
 #[test]
 #[ignore = "needs Docker"]
@@ -59,7 +60,7 @@ fn logs_merge_containers_and_processes_and_are_followed_across_an_update() {
     follower.wait_for_output("v1 is starting");
     site.up(services("v2")).exits(0);
     follower.wait_for_output("v2 is starting");
-    follower.interrupt();
+    assert!(process::signal(follower.pid(), Signal::TERM));
     let followed = follower.finish();
     assert_eq!(followed.stdout.matches("is starting").count(), 2, "{followed}");
     site.finish();
