@@ -71,7 +71,7 @@ impl Containers {
     }
 
     pub fn provisioned(&self) -> BTreeSet<StackName> {
-        let unknown = self.slots.iter().filter(|_| !self.is_listed).map(|key| &key.stack);
+        let unknown = (!self.is_listed).then_some(&self.slots).into_iter().flatten().map(|key| &key.stack);
         self.provided.provisioned.iter().chain(&self.stacks).chain(unknown).cloned().collect()
     }
 }

@@ -90,6 +90,10 @@ impl Inbox {
         taken
     }
 
+    pub fn has_orders_for(&self, counts: impl Fn(&SlotKey) -> bool) -> bool {
+        self.pending().slots.keys().any(counts)
+    }
+
     fn pending(&self) -> MutexGuard<'_, Pending> {
         self.pending.lock().unwrap_or_else(PoisonError::into_inner)
     }

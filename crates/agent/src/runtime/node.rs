@@ -255,7 +255,10 @@ impl Node {
         self.forget(orders.forget);
         orders.delete_data.into_iter().for_each(|stack| self.delete_data(stack));
         self.outbox.is_asked |= orders.sync;
-        orders.left_over
+        // A slot that waits for the engine to remove its containers must not stop the time of all.
+        let is_brief =
+            |key: &SlotKey| !(self.chores.forgetting.contains(key) && self.containers.slots.contains(key));
+        orders.left_over && (!self.link.has_been_up || self.agent.inbox.has_orders_for(is_brief))
     }
 
     fn assign(&mut self, assignment: Assignment) {

@@ -58,12 +58,15 @@ impl Outbox {
 
 impl Node {
     pub fn await_first_probes(&mut self) {
-        for record in self.slots.values().map(|slot| &slot.current) {
+        let mut unprobed = BTreeSet::new();
+        let records = self.slots.values().map(|slot| &slot.current);
+        for record in records.filter(|record| !self.awaits_engine(record.key())) {
             let unready = |number| record.instance(number).is_some_and(|instance| !instance.ready);
             let watched =
                 record.operations().into_iter().filter(|(n, op)| *op == Operation::Watch && unready(*n));
-            self.outbox.unprobed.extend(watched.map(|(number, _)| record.id(number)));
+            unprobed.extend(watched.map(|(number, _)| record.id(number)));
         }
+        self.outbox.unprobed = unprobed;
         self.outbox.first_probes_until = Some(Instant::now() + FIRST_PROBES);
     }
 

@@ -55,13 +55,19 @@ pub struct ContainerDriver {
     starts: Semaphore,
     inspections: Semaphore,
     removals: Semaphore,
-    /// When a start last began or ended. Removals give way to starts.
-    last_start: Mutex<Option<Instant>>,
+    /// Removals give way to these.
+    starting: watch::Sender<Starting>,
     /// By network id: whether the host reaches its addresses.
     bridges: Mutex<BTreeMap<String, bool>>,
     /// Healthchecks that timed out and could not be killed.
     hung: Mutex<BTreeMap<InstanceId, Vec<String>>>,
     sight: Mutex<pid::Sight>,
+}
+
+#[derive(Clone, Copy, Default)]
+struct Starting {
+    under_way: usize,
+    last_ended: Option<Instant>,
 }
 
 impl ContainerDriver {
@@ -77,7 +83,7 @@ impl ContainerDriver {
             starts: Semaphore::new(STARTS_AT_ONCE),
             inspections: Semaphore::new(INSPECTIONS_AT_ONCE),
             removals: Semaphore::new(REMOVALS_AT_ONCE),
-            last_start: Mutex::default(),
+            starting: watch::Sender::default(),
             bridges: Mutex::default(),
             hung: Mutex::default(),
             sight: Mutex::default(),

@@ -6,12 +6,12 @@ use std::time::Duration;
 use docker::engine::escape;
 use docker::{Engine, EngineError};
 use model::{InstanceId, SlotKey, StackName};
-use tokio::time::{Instant, sleep, sleep_until, timeout};
+use tokio::time::{sleep, sleep_until, timeout};
 
 use super::{ContainerDriver, Reach, lock};
 use crate::backoff::Backoff;
 
-/// A removal takes the engine about half as long as a start, so it waits for a lull this long.
+/// A removal slows the starts beside it, so it waits until there has been none for this long.
 const LULL: Duration = Duration::from_millis(600);
 const LONGEST_DELAY: Duration = Duration::from_secs(10);
 /// For the engine to clear up after a main process that has ended.
@@ -41,7 +41,7 @@ impl ContainerDriver {
         });
         async move {
             if !is_in_the_way {
-                driver.lull().await;
+                let _ = timeout(LONGEST_DELAY, driver.lull()).await;
             }
             driver.remove(&id, &containers, removal).await;
         }
@@ -72,11 +72,14 @@ impl ContainerDriver {
     }
 
     async fn lull(&self) {
-        let latest = Instant::now() + LONGEST_DELAY;
-        loop {
-            let due = lock(&self.last_start).map(|at| (at + LULL).min(latest));
-            let Some(due) = due.filter(|due| *due > Instant::now()) else { return };
-            sleep_until(due).await;
+        let mut starting = self.starting.subscribe();
+        while let Ok(Some(ended)) =
+            starting.wait_for(|now| now.under_way == 0).await.map(|now| now.last_ended)
+        {
+            if ended.elapsed() >= LULL {
+                return;
+            }
+            sleep_until(ended + LULL).await;
         }
     }
 

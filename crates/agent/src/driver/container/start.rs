@@ -17,7 +17,7 @@ use tokio::time::{Instant, sleep, timeout};
 use super::body::{Blueprint, FINGERPRINT, Inputs};
 use super::files::Laid;
 use super::inspect::{Inspected, inspect};
-use super::{ContainerDriver, Ledger, lock, to_the_end};
+use super::{ContainerDriver, Ledger, to_the_end};
 use crate::backoff::Backoff;
 use crate::driver::Target;
 
@@ -93,16 +93,14 @@ impl ContainerDriver {
         let _room = self.starts.acquire().await;
         to_the_end(async move {
             let _turn = turn;
-            driver.mark_start();
+            driver.starting.send_modify(|starting| starting.under_way += 1);
             let result = driver.bring_up(&connection, &target, &spec, &joined, goal).await;
-            driver.mark_start();
+            driver.starting.send_modify(|starting| {
+                (starting.under_way, starting.last_ended) = (starting.under_way - 1, Some(Instant::now()));
+            });
             result
         })
         .await
-    }
-
-    fn mark_start(&self) {
-        *lock(&self.last_start) = Some(Instant::now());
     }
 
     async fn joined(&self, id: &InstanceId, spec: &ContainerSpec) -> Result<Joined, Failure> {
