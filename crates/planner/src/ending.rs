@@ -33,6 +33,18 @@ pub(crate) fn fail(
 ) {
     let reason = with_earlier_cause(&rollout, why);
     if action == FailureAction::Continue || (rollout.from.is_none() && !rollout.goes_back()) {
+        let waiting = rollout
+            .services
+            .iter()
+            .filter(|service| service.phase == Phase::Waiting && service.target.is_some());
+        let waiting: Vec<_> = waiting.map(|service| service.name.as_str()).collect();
+        let reason = match waiting.is_empty() || rollout.from.is_some() {
+            true => reason,
+            false => format!(
+                "{reason}; {} did not get a turn, and `up` again goes on from here",
+                waiting.join(", ")
+            ),
+        };
         settle_overlaps(journal);
         end(journal, rollout, RolloutState::Failed, Some(reason));
     } else if action == FailureAction::Pause || rollout.goes_back() {

@@ -263,6 +263,16 @@ fn unprotected_calls(work: &BTreeMap<ServiceName, Work>, leg: &Leg) -> Option<St
         "it has a fixed address"
     } else if container.networking == Networking::Host {
         "it uses the host's network"
+    } else if let Some(fixed) =
+        container.name.as_ref().filter(|fixed| work.len() > 1 && *fixed != name.as_str())
+    {
+        return Some(format!(
+            "{name}: calls to its container_name, {fixed}, are neither drained nor held; calls to {name} are"
+        ));
+    } else if let Some(fixed) = container.name.as_ref().filter(|_| work.len() > 1) {
+        return Some(format!(
+            "{name}: its container_name is also {fixed}, so some calls to that name go straight to the container, and are neither drained nor held"
+        ));
     } else if is_called && container.anchored().next().is_some() && launch.named_ports().is_empty() {
         "it declares no TCP port; list its ports under `expose`"
     } else {

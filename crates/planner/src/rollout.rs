@@ -1,10 +1,10 @@
 //! Steps the unfinished rollout: judge, count failures, and only then take up more.
 
-use model::instance::StopReason;
+use model::instance::{InstanceState, StopReason};
 use model::policy::{FailureAction, Order};
 use model::rollout::{Direction, Failure, Phase, Rollout, ServiceRollout};
 use model::slot::{MoveState, Slot};
-use model::spec::Completion;
+use model::spec::{Completion, Condition};
 use model::wait::Wait;
 
 use crate::classify::{Rules, classify, watch_relapses};
@@ -163,12 +163,41 @@ impl Round {
 
     fn predecessors_are_rolled(&self, journal: &mut Journal, service: &ServiceRollout) -> bool {
         let mut others = self.rollout.services.iter();
-        let unrolled =
-            others.find(|other| other.phase != Phase::Rolled && service.after.contains(&other.name));
+        let unrolled = others.find(|other| {
+            other.phase != Phase::Rolled
+                && service.after.contains(&other.name)
+                && !self.has_started_for(journal, other, service)
+        });
         if let Some(other) = unrolled {
             journal.wait(&service.name, Wait::Service { service: other.name.clone() });
         }
         unrolled.is_none()
+    }
+
+    /// Whether `service` asks only that `other` has started, and it has. A new service may need its dependents
+    /// to get healthy, as a database does the job that initialises it. One that is replaced is always waited for.
+    fn has_started_for(&self, journal: &Journal, other: &ServiceRollout, service: &ServiceRollout) -> bool {
+        let leg = |name: &model::ServiceName| {
+            self.legs().find(|(service, _)| service.name == *name).map(|(_, leg)| leg)
+        };
+        let (Some(dependency), Some(dependent)) = (leg(&other.name), leg(&service.name)) else {
+            return false;
+        };
+        let launch = &dependency.spec.launch;
+        let runs = |slot: &Slot| {
+            let latest = slot
+                .current
+                .filter(|&pin| dependency.is_on_target(pin))
+                .and_then(|pin| journal.heard.latest(slot, pin));
+            latest.is_some_and(|instance| instance.state == InstanceState::Running)
+        };
+        dependent.spec.depends_on.get(&other.name) == Some(&Condition::ServiceStarted)
+            && launch.healthcheck.is_some()
+            && launch.completion != Completion::Required
+            && other.phase == Phase::Rolling
+            && !journal.state.stack.origins.contains_key(&other.name)
+            && dependency.wanted(journal.state).filter(|slot| runs(slot)).count()
+                >= dependency.target.replicas as usize
     }
 
     /// On the way back, a service that the rollout added goes in its turn.

@@ -61,7 +61,7 @@ impl Machine {
             launch: launch.clone(),
             behaviour,
             started_at: now,
-            ready_at: if Readiness::of(launch) == Readiness::Running { Some(now) } else { started_up },
+            ready_at: if Readiness::of(launch, None) == Readiness::Running { Some(now) } else { started_up },
             unhealthy_at: None,
             well_again_at: None,
             is_routed: false,

@@ -43,7 +43,7 @@ pub fn lower(
         data: own.data,
         ..defaults
     };
-    launch.completion = completion(&launch, mode.job || awaited);
+    launch.completion = completion(&launch, reader.node, mode.job || awaited);
     if launch.completion == Completion::Required && launch.restart.condition == RestartCondition::Any {
         launch.restart.condition = RestartCondition::OnFailure;
     }
@@ -116,11 +116,12 @@ fn environment(reader: &mut Reader) -> BTreeMap<String, String> {
     environment
 }
 
-fn completion(launch: &Launch, is_job: bool) -> Completion {
+fn completion(launch: &Launch, service: &Node, is_job: bool) -> Completion {
     let is_server = !launch.ports.is_empty()
         || !launch.expose.is_empty()
         || launch.ready.is_some()
-        || launch.healthcheck.is_some();
+        // A migration often shares a server's image, and with it the image's healthcheck.
+        || (launch.healthcheck.is_some() && service.get("healthcheck").is_some());
     if is_job {
         Completion::Required
     } else if is_server || launch.restart.condition == RestartCondition::Any {

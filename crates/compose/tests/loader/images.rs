@@ -141,3 +141,12 @@ fn an_images_failure_points_at_its_line() {
     assert_eq!(refusal.iter().map(|one| one.line).collect::<Vec<_>>(), [Some(3), Some(5)]);
     assert_eq!(refusal.iter().next().unwrap().message, "cannot pull app:$TAG");
 }
+
+#[test]
+fn an_images_healthcheck_makes_no_server_but_the_files_does() {
+    let completion = |written| Folder::service(written).image(checked_image()).web().launch.completion;
+    assert_eq!(
+        (completion(""), completion("healthcheck: {retries: 1}")),
+        (Completion::Allowed, Completion::Never)
+    );
+}

@@ -106,3 +106,16 @@ fn what_the_network_rules_out_is_refused_with_the_reason() {
         Folder::service(written).and(&more).assert_refused(cause);
     }
 }
+
+#[test]
+fn a_port_is_not_published_from_internal_networks_alone() {
+    let on = |networks| {
+        Folder::new(format!(
+            "services: {{web: {{image: app, ports: ['5432:5432'], networks: [{networks}]}}}}\n\
+             networks: {{back: {{internal: true}}, front: {{}}}}"
+        ))
+    };
+    on("back").assert_warned("only on internal networks");
+    assert_eq!((on("back").web().launch.ports.len(), &on("back").web().launch.expose[..]), (0, &[5432][..]));
+    assert_eq!(on("back, front").web().launch.ports.len(), 1);
+}

@@ -4,7 +4,7 @@ use model::instance::Exit;
 use model::policy::FailureAction;
 use model::rollout::{Direction, Phase};
 use model::slot::{Move, MoveKind, MoveState, Slot};
-use model::spec::Completion;
+use model::spec::{Completion, Condition};
 
 use super::{Checks, PinFacts, Scene, Terms};
 use crate::Process;
@@ -185,7 +185,13 @@ fn may_take_up(slot: &Slot, terms: &Terms, scene: Scene) {
     assert!(goes_on || !is_past, "failure counts: {name} was taken up after {failed} had failed");
 
     for other in terms.rollout.services.iter().filter(|_| !terms.rollout.goes_back()) {
-        let is_awaited = terms.spec.depends_on.contains_key(&other.name) && other.target.is_some();
+        let is_new = !scene.state.stack.origins.contains_key(&other.name);
+        let is_awaited = other.target.is_some()
+            && terms
+                .spec
+                .depends_on
+                .get(&other.name)
+                .is_some_and(|&asks| asks != Condition::ServiceStarted || !is_new);
         assert!(!is_awaited || other.phase == Phase::Rolled, "order: {name} moved before {}", other.name);
     }
 }

@@ -171,3 +171,25 @@ fn a_port_that_an_orphan_holds_is_refused_unless_the_orphan_goes() {
     assert_eq!(world.up_with(&[&new], |up| up.remove_orphans = true), 0);
     assert_eq!(world.routes()[0].backends[0].instance.to_string(), "shop.new.1.1");
 }
+
+#[test]
+fn service_started_does_not_wait_for_the_healthcheck_of_a_service_that_is_new() {
+    let db = server("db", 1).healthchecked().release("v1", Behaviour::starts_in(9_000));
+    let init = worker("init", 1)
+        .with(|spec| spec.depends_on = [(name("db"), model::spec::Condition::ServiceStarted)].into());
+    let mut world = deployed(&[&db, &init]);
+    let (first_db, first_init) = (world.runs("db", "v1").remove(0), world.runs("init", "v1").remove(0));
+    assert!(first_db.started_at < first_init.started_at && first_init.started_at < ready_at(&first_db));
+
+    assert_eq!(world.up(&[&db.release("v2", Behaviour::starts_in(9_000)), &init.release("v2", GOOD)]), 0);
+    assert!(world.runs("init", "v2")[0].started_at >= ready_at(&world.runs("db", "v2")[0]));
+}
+
+#[test]
+fn a_first_deploy_that_fails_names_what_it_did_not_start() {
+    let (app, front) = (server("app", 1).release("v1", CRASHES.times(1)), server("front", 1).after("app"));
+    let mut world = World::default();
+    assert_eq!(world.up(&[&app, &front]), 4);
+    assert_says(&world.summary(), "front did not get a turn");
+    assert_eq!((world.up(&[&app, &front]), world.running("front").as_str()), (0, "1:v1"));
+}

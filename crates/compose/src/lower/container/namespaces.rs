@@ -136,6 +136,17 @@ pub fn discard_ports(reader: &mut Reader, launch: &mut Launch) {
             launch.expose.clear();
             (&["ports", "expose"], "for a container with no network", "remove it, or `network_mode`")
         }
+        Some(Networking::Networks(networks))
+            if networks.iter().all(|on| on.network.settings["Internal"] == true) =>
+        {
+            // The proxy could serve them, but that would open what the file keeps closed.
+            launch.expose = launch.tcp_targets().collect();
+            (
+                &["ports"],
+                "for a container that is only on internal networks",
+                "add a network that is not `internal`",
+            )
+        }
         _ => return,
     };
     launch.ports.clear();
