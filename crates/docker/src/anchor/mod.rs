@@ -3,6 +3,7 @@
 //! It carries no traffic. It binds ports for the proxy to serve, and has the kernel forward the rest.
 
 mod conntrack;
+mod gate;
 mod nat;
 mod netlink;
 pub mod wire;
@@ -17,6 +18,8 @@ use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::os::unix::fs::PermissionsExt;
 use std::os::unix::net::{UnixListener, UnixStream};
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::thread;
 use std::time::Duration;
 
 use rustix::io::Errno;
@@ -25,6 +28,7 @@ use rustix::net::{
 };
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
+use self::gate::Gate;
 use self::wire::{Reply, Request};
 
 /// Callers take turns, so a silent one is not waited for without end.
@@ -40,13 +44,19 @@ pub enum AnchorError {
     NotContained,
     #[error("the anchor cannot listen on {}: {source}", socket.display())]
     Listen { socket: PathBuf, source: io::Error },
+    #[error("the anchor cannot start the thread that probes its ports: {0}")]
+    Thread(io::Error),
 }
 
 #[derive(Default)]
 struct Anchor {
     /// Kept here too, so that calls queue up even while no proxy or supervisor runs.
     listeners: BTreeMap<u16, OwnedFd>,
+    /// The listeners' ports on which no instance has been seen to listen. They count as any other port.
+    closed: BTreeSet<u16>,
     target: Option<Ipv4Addr>,
+    /// Counts new targets and new ports, each of which is probed at once.
+    changes: u64,
     /// What the kernel was last told with success.
     applied: Option<(BTreeSet<u16>, Option<Ipv4Addr>)>,
 }
@@ -63,11 +73,13 @@ pub fn run_anchor(args: Vec<OsString>) -> Result<(), AnchorError> {
     let _ = setrlimit(Resource::Nofile, Rlimit { current: limit.maximum, ..limit });
     let failed = |source| AnchorError::Listen { socket: socket.into(), source };
     let control = listen(Path::new(socket)).map_err(failed)?;
-    let mut anchor = Anchor::default();
+    let gate = Arc::new(Gate::default());
+    let kept = Arc::clone(&gate);
+    thread::Builder::new().spawn(move || kept.keep()).map_err(AnchorError::Thread)?;
     loop {
         match control.accept() {
             // A caller that went away calls again.
-            Ok((stream, _)) => drop(anchor.converse(&stream)),
+            Ok((stream, _)) => drop(converse(&gate, &stream)),
             Err(error) if error.kind() == io::ErrorKind::ConnectionAborted => {}
             Err(error) => return Err(failed(error)),
         }
@@ -96,27 +108,33 @@ fn listen(path: &Path) -> io::Result<UnixListener> {
     Ok(listener)
 }
 
-impl Anchor {
-    fn converse(&mut self, stream: &UnixStream) -> io::Result<()> {
-        stream.set_read_timeout(Some(CALLER_PATIENCE))?;
-        stream.set_write_timeout(Some(CALLER_PATIENCE))?;
-        for line in BufReader::new(stream).lines() {
-            let (reply, socket) = match serde_json::from_str(&line?) {
-                Ok(Request::Ports(ports)) => (self.set_ports(&ports), None),
-                Ok(Request::Forward(target)) => (self.forward(target), None),
-                Ok(Request::Lend(port)) => match self.listeners.get(&port) {
-                    Some(socket) => (Reply::Done, Some(socket.as_fd())),
-                    None => (Reply::Refused(format!("it does not listen on port {port}")), None),
-                },
-                Err(error) => (Reply::Refused(format!("it does not know this request: {error}")), None),
-            };
-            send(stream, &reply, socket)?;
-        }
-        Ok(())
+fn converse(gate: &Gate, stream: &UnixStream) -> io::Result<()> {
+    stream.set_read_timeout(Some(CALLER_PATIENCE))?;
+    stream.set_write_timeout(Some(CALLER_PATIENCE))?;
+    for line in BufReader::new(stream).lines() {
+        let request = serde_json::from_str(&line?);
+        let mut anchor = gate.lock();
+        let (reply, socket) = match request {
+            Ok(Request::Ports(ports)) => (anchor.set_ports(&ports), None),
+            Ok(Request::Forward(target)) => (anchor.forward(target), None),
+            Ok(Request::Lend(port)) => match anchor.listeners.get(&port) {
+                Some(socket) => (Reply::Done, Some(socket.as_fd())),
+                None => (Reply::Refused(format!("it does not listen on port {port}")), None),
+            },
+            Err(error) => (Reply::Refused(format!("it does not know this request: {error}")), None),
+        };
+        gate.wake();
+        send(stream, &reply, socket)?;
     }
+    Ok(())
+}
 
+impl Anchor {
     fn set_ports(&mut self, ports: &BTreeSet<u16>) -> Reply {
         self.listeners.retain(|port, _| ports.contains(port));
+        self.closed.retain(|port| ports.contains(port));
+        // The rules come first, so that no call reaches a new listener.
+        let reply = self.apply();
         for &port in ports {
             if self.listeners.contains_key(&port) {
                 continue;
@@ -125,15 +143,24 @@ impl Anchor {
                 Ok(socket) => drop(self.listeners.insert(port, socket)),
                 Err(error) => return Reply::Refused(format!("it cannot listen on port {port}: {error}")),
             }
+            self.closed.insert(port);
+            self.changes += 1;
         }
-        self.apply()
+        reply
     }
 
     fn forward(&mut self, target: Option<IpAddr>) -> Reply {
+        let before = self.target;
         self.target = match target.map(|address| address.to_canonical()) {
             Some(IpAddr::V4(address)) => Some(address),
-            Some(IpAddr::V6(_)) | None => None,
+            Some(IpAddr::V6(_)) => {
+                // Only the proxy can reach it.
+                self.closed.clear();
+                None
+            }
+            None => None,
         };
+        self.changes += u64::from(self.target != before);
         match self.apply() {
             Reply::Done if self.target.is_none() && target.is_some() => {
                 Reply::NoNat("only IPv4 is forwarded".to_owned())
@@ -143,7 +170,8 @@ impl Anchor {
     }
 
     fn apply(&mut self) -> Reply {
-        let wanted = (self.listeners.keys().copied().collect(), self.target);
+        let open = self.listeners.keys().filter(|port| !self.closed.contains(port));
+        let wanted = (open.copied().collect(), self.target);
         if self.applied.as_ref() == Some(&wanted) {
             return Reply::Done;
         }

@@ -3,8 +3,8 @@
 //! ```text
 //! table ip rollwright {
 //!     chain arriving { type nat hook prerouting priority -100
-//!         tcp dport FIRST-LAST accept          # for each run of named ports
-//!         meta l4proto tcp dnat to TARGET
+//!         tcp dport FIRST-LAST accept          # for each run of open ports
+//!         meta l4proto tcp dnat to TARGET      # without a target to :0, which refuses
 //!         meta l4proto udp dnat to TARGET }
 //!     chain passing { type filter hook forward priority 0; policy drop
 //!         ct status dnat accept }              # an anchor on two networks is no router between them
@@ -45,19 +45,20 @@ pub fn set(local: &BTreeSet<u16>, target: Option<Ipv4Addr>) -> io::Result<()> {
         chain(LEAVING, "nat", libc::NF_INET_POST_ROUTING, 100, libc::NF_ACCEPT),
         command(libc::NFT_MSG_DELRULE, 0, &table),
     ];
+    for (first, last) in runs(local) {
+        let port = Rule::default().protocol(libc::IPPROTO_TCP).load(libc::NFT_PAYLOAD_TRANSPORT_HEADER, 2, 2);
+        let named = port.compare(libc::NFT_CMP_GTE, &first.to_be_bytes());
+        batch.push(named.compare(libc::NFT_CMP_LTE, &last.to_be_bytes()).accept().add(ARRIVING, 0));
+    }
     if let Some(target) = target {
-        for (first, last) in runs(local) {
-            let port =
-                Rule::default().protocol(libc::IPPROTO_TCP).load(libc::NFT_PAYLOAD_TRANSPORT_HEADER, 2, 2);
-            let named = port.compare(libc::NFT_CMP_GTE, &first.to_be_bytes());
-            batch.push(named.compare(libc::NFT_CMP_LTE, &last.to_be_bytes()).accept().add(ARRIVING, 0));
-        }
         for protocol in [libc::IPPROTO_TCP, libc::IPPROTO_UDP] {
             batch.push(Rule::default().protocol(protocol).dnat(target).add(ARRIVING, 0));
         }
         let destination = Rule::default().load(libc::NFT_PAYLOAD_NETWORK_HEADER, 16, 4);
         let to_target = destination.compare(libc::NFT_CMP_EQ, &target.octets());
         batch.push(to_target.with("masq", &attributes()).add(LEAVING, 0));
+    } else {
+        batch.push(Rule::default().protocol(libc::IPPROTO_TCP).refuse().add(ARRIVING, 0));
     }
     // Errors are answered unasked and in order, so only the last command asks for an answer.
     batch.push(Rule::default().was_dnatted().accept().add(PASSING, ACK));
@@ -133,6 +134,12 @@ impl Rule {
         let nat = attributes().number(1, libc::NFT_NAT_DNAT).number(2, IPV4.into()).number(3, REGISTER);
         self.with("immediate", &attributes().number(1, REGISTER).nested(2, &value(&target.octets())))
             .with("nat", &nat)
+    }
+
+    /// Nothing can listen on port 0. Unlike `reject`, this needs no further kernel module.
+    fn refuse(self) -> Self {
+        let nat = attributes().number(1, libc::NFT_NAT_DNAT).number(2, IPV4.into()).number(5, REGISTER);
+        self.with("immediate", &attributes().number(1, REGISTER).nested(2, &value(&[0; 2]))).with("nat", &nat)
     }
 
     fn accept(self) -> Self {

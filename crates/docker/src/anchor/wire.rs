@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 #[derive(Debug, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Request {
-    /// Listens on exactly these TCP ports, and forwards none of them.
+    /// Listens on exactly these TCP ports, and forwards each only until the target has listened on it.
     Ports(BTreeSet<u16>),
     /// Answered by `Done` with the port's socket, the same one each time.
     Lend(u16),

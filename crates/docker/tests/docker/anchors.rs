@@ -1,4 +1,4 @@
-use std::io::{BufRead, BufReader, Write};
+use std::io::{BufRead, BufReader, ErrorKind, Write};
 use std::net::{TcpListener, TcpStream, UdpSocket};
 use std::time::Duration;
 
@@ -30,6 +30,7 @@ async fn a_name_keeps_one_address_while_ports_aliases_and_networks_change() {
     assert_eq!([client.resolve("web"), client.resolve("shop")], [address; 2]);
     assert_eq!(rig.anchor("web").unwrap()["NetworkSettings"]["Networks"].as_object().unwrap().len(), 2);
     rig.route(&[key, rig.listen("web", 8080)], AppProtocol::Tcp, client.tcp()).await;
+    rig.open_ports("web", &[80, 8080], &client).await;
     assert_eq!([client.call("web:80"), client.call("shop:8080")], ["client"; 2]);
 
     rig.restart().await;
@@ -57,6 +58,7 @@ async fn other_ports_and_udp_go_to_the_chosen_instance_and_follow_it() {
     let (one, two) = (rig.serve("one", &[]), rig.serve("two", &[]));
     let (web, other_port) = (service("web"), format!("web:{TCP_PORT}"));
     rig.route(&[rig.listen("web", 80)], AppProtocol::Tcp, two.tcp()).await;
+    rig.open_ports("web", &[80], &one).await;
     // One flow that never falls silent, so that only the anchor can make it move.
     let udp = UdpSocket::bind("0.0.0.0:0").unwrap();
     udp.connect((rig.listen("web", 80).ip.unwrap(), UDP_PORT)).unwrap();
@@ -88,10 +90,37 @@ async fn other_ports_and_udp_go_to_the_chosen_instance_and_follow_it() {
 
 #[tokio::test]
 #[ignore = "needs Docker"]
+async fn a_named_port_refuses_calls_until_an_instance_listens_and_then_stays_with_the_proxy() {
+    let rig = Rig::new().await;
+    rig.up(&[("web", &rig.launch(&[80, 81]))]).await;
+    let (instance, key) = (rig.serve("instance", &[]), rig.listen("web", 80));
+    rig.route(&[key, rig.listen("web", 81)], AppProtocol::Tcp, instance.tcp()).await;
+    let failure = |port| TcpStream::connect((key.ip.unwrap(), port)).err().map(|error| error.kind());
+    let refused = Some(ErrorKind::ConnectionRefused);
+    assert_eq!([failure(80), failure(81)], [refused; 2], "with no instance");
+
+    rig.stacks().forward(&rig.stack, &service("web"), Some(instance.address));
+    until(|| failure(TCP_PORT).is_none()).await;
+    assert_eq!([failure(80), failure(81)], [refused; 2], "with one that does not listen yet");
+
+    instance.listen(80);
+    until(|| instance.call("web:80") == "instance").await;
+    assert_eq!(failure(81), refused, "each port on its own");
+
+    rig.stacks().forward(&rig.stack, &service("web"), None);
+    until(|| failure(TCP_PORT) == refused).await;
+    assert_eq!((instance.call("web:80").as_str(), failure(81)), ("instance", refused));
+}
+
+#[tokio::test]
+#[ignore = "needs Docker"]
 async fn a_call_by_name_gains_no_forwarding_headers() {
     let rig = Rig::new().await;
     rig.up(&[("web", &rig.launch(&[80]))]).await;
     let (key, backend) = (rig.listen("web", 80), TcpListener::bind("127.0.0.1:0").unwrap());
+    let instance = rig.serve("instance", &[]);
+    rig.route(&[key], AppProtocol::Tcp, instance.tcp()).await;
+    rig.open_ports("web", &[80], &instance).await;
     rig.route(&[key], AppProtocol::Http, backend.local_addr().unwrap()).await;
     let mut client = TcpStream::connect((key.ip.unwrap(), 80)).unwrap();
     client.write_all(b"GET / HTTP/1.1\r\nHost: web\r\nX-Forwarded-For: 203.0.113.9\r\n\r\n").unwrap();
@@ -107,6 +136,7 @@ async fn an_anchor_that_is_killed_stopped_or_removed_returns_to_its_address() {
     rig.up(&[("web", &rig.launch(&[80]))]).await;
     let (server, key) = (rig.serve("server", &[]), rig.listen("web", 80));
     rig.route(&[key], AppProtocol::Tcp, server.tcp()).await;
+    server.listen(80);
     rig.stacks().forward(&rig.stack, &service("web"), Some(server.address));
     let answers = |port| server.call(&format!("{}:{port}", key.ip.unwrap())) == "server";
     for verb in [&["kill"][..], &["stop", "-t", "600"], &["rm", "-f"]] {
@@ -154,6 +184,14 @@ async fn an_anchor_makes_way_for_a_fixed_address_and_works_on_a_network_that_let
     assert_eq!(rig.anchor("db"), None);
     docker(&["network", "connect", &plain.name, &db.name]);
     rig.route(&[rig.listen("web", 80), rig.listen("outside", 80)], AppProtocol::Tcp, db.tcp()).await;
+    rig.open_ports("web", &[80], &db).await;
+    let on_plain = inspect("container", &db.name).unwrap()["NetworkSettings"]["Networks"][&plain.name].take();
+    rig.stacks().forward(
+        &rig.stack,
+        &service("outside"),
+        on_plain["IPAddress"].as_str().unwrap().parse().ok(),
+    );
+    until(|| db.call("outside:80") == "db").await;
     assert_eq!([db.call("web:80"), db.call("outside:80")], ["db"; 2]);
     docker(&["rm", "-f", &db.name]);
     rig.down().await;

@@ -259,6 +259,17 @@ impl Rig {
         ]
     }
 
+    /// Lets the anchor see an instance on these ports, whose routes must answer, and then takes it away.
+    pub async fn open_ports(&self, name: &str, ports: &[u16], instance: &Server) {
+        self.stacks().forward(&self.stack, &service(name), Some(instance.address));
+        for &port in ports {
+            instance.listen(port);
+            until(|| !["", "direct"].contains(&instance.call(&format!("{name}:{port}")).as_str())).await;
+        }
+        self.stacks().forward(&self.stack, &service(name), None);
+        until(|| instance.call(&format!("{name}:{TCP_PORT}")).is_empty()).await;
+    }
+
     pub async fn route(&self, listens: &[Listen], protocol: AppProtocol, address: SocketAddr) {
         let backend =
             Backend { instance: "shop.web.1.1".parse().unwrap(), revision: RevisionNumber(1), address };
@@ -318,6 +329,11 @@ pub struct Server {
 impl Server {
     pub fn tcp(&self) -> SocketAddr {
         (self.address, TCP_PORT).into()
+    }
+
+    /// Has it answer "direct" on one more port.
+    pub fn listen(&self, port: u16) {
+        docker(&["exec", "--detach", &self.name, "/play", "play", "listen", &port.to_string()]);
     }
 
     /// What this container hears when it calls the address. Nothing, if the call fails.

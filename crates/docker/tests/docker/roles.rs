@@ -23,6 +23,7 @@ extern "C" fn play_role() {
         ["helper", "anchor", socket] => rollwright_docker::run_anchor(vec![socket.into()]).unwrap(),
         ["daemon", "run", ..] => {}
         ["play", "server", word] => serve(word.to_owned()),
+        ["play", "listen", port] => answer(TcpListener::bind(format!("0.0.0.0:{port}")).unwrap(), "direct"),
         ["play", "resolve", name] => {
             for address in (name, 0).to_socket_addrs().into_iter().flatten() {
                 println!("{}", address.ip());
@@ -48,6 +49,10 @@ fn serve(word: String) {
             let _ = udp.send_to(datagram.as_bytes(), peer);
         }
     });
+    answer(tcp, &word);
+}
+
+fn answer(tcp: TcpListener, word: &str) {
     for mut stream in tcp.incoming().flatten() {
         let _ = stream.write_all(word.as_bytes());
     }
