@@ -32,7 +32,7 @@ pub struct Network {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Anchor {
-    /// For each of its networks, the service's name and aliases.
+    /// For each of its networks, the service's name, its aliases and the names that Compose and Swarm would give it.
     pub names: BTreeMap<String, BTreeSet<String>>,
     pub ports: BTreeSet<u16>,
 }
@@ -40,6 +40,7 @@ pub struct Anchor {
 impl Needs {
     pub fn of(provision: &Provision) -> Self {
         let mut needs = Self { images: provision.images.clone(), ..Self::default() };
+        let claimed = claimed_names(provision);
         for (service, launch, is_wanted) in launches(provision) {
             let Some(container) = launch.container() else { continue };
             needs.has_services = true;
@@ -58,6 +59,9 @@ impl Needs {
                 anchor.ports.extend(launch.named_ports());
                 let names = anchor.names.entry(attachment.network.name.clone()).or_default();
                 names.extend(attachment.aliases.iter().cloned().chain([service.to_string()]));
+                let stack = &provision.stack;
+                let customary = [format!("{stack}_{service}"), format!("{stack}-{service}-1")];
+                names.extend(customary.into_iter().filter(|name| !claimed.contains(name.as_str())));
             }
         }
         needs
@@ -66,6 +70,17 @@ impl Needs {
     pub fn is_empty(&self) -> bool {
         !self.has_services && self.images.is_empty()
     }
+}
+
+/// The names that the file itself gives out, which no name of our making may share.
+fn claimed_names(provision: &Provision) -> BTreeSet<&str> {
+    let mut names = BTreeSet::new();
+    for (service, launch, _) in launches(provision) {
+        let Some(container) = launch.container() else { continue };
+        let aliases = container.attachments().iter().flat_map(|attachment| &attachment.aliases);
+        names.extend(aliases.chain(&container.name).map(String::as_str).chain([service.as_str()]));
+    }
+    names
 }
 
 /// The wanted launches come first, so that their word on a network or a volume counts.

@@ -21,6 +21,8 @@ async fn a_name_keeps_one_address_while_ports_aliases_and_networks_change() {
     let (anchor, client, key) = (rig.anchor_id("web"), rig.serve("client", &[]), rig.listen("web", 80));
     let address = [key.ip.unwrap()];
     assert_eq!(client.resolve("web"), address);
+    let (swarm_name, compose_name) = (format!("{}_web", rig.stack), format!("{}-web-1", rig.stack));
+    assert_eq!([client.resolve(&swarm_name), client.resolve(&compose_name)], [address; 2]);
     assert_eq!(rig.anchor("migrate"), None);
 
     let mut second = rig.launch(&[8080]);
@@ -38,16 +40,26 @@ async fn a_name_keeps_one_address_while_ports_aliases_and_networks_change() {
     rig.up(&[("web", &first)]).await;
     assert_eq!(client.resolve("web"), address);
     assert_eq!([client.call("web:80"), client.call("web:8080")], ["client", ""]);
-    assert_eq!(
-        rig.anchor("web").unwrap()["NetworkSettings"]["Networks"][rig.resource("default").name]["Aliases"][0],
-        "web"
-    );
+    let networks = rig.anchor("web").unwrap()["NetworkSettings"]["Networks"].take();
+    let aliases = networks[rig.resource("default").name]["Aliases"].as_array().unwrap();
+    assert_eq!(aliases[..3], [&compose_name, &swarm_name, "web"]);
     until(|| inspect("network", &rig.resource("back").name).is_none()).await;
 
     rig.lose_store().await;
     rig.up(&[("web", &first)]).await;
     assert_eq!((rig.anchor_id("web"), rig.listen("web", 80)), (anchor, key));
     assert_eq!(rig.stacks().state().borrow().problem, None);
+}
+
+#[tokio::test]
+#[ignore = "needs Docker"]
+async fn a_name_that_the_file_gives_to_another_service_is_left_to_it() {
+    let rig = Rig::new().await;
+    let (name, mut other) = (format!("{}_web", rig.stack), rig.launch(&[80]));
+    let aliased = Attachment { aliases: vec![name.clone()], ..attachment(rig.resource("default")) };
+    container(&mut other).networking = Networking::Networks(vec![aliased]);
+    rig.up(&[("web", &rig.launch(&[80])), ("other", &other)]).await;
+    assert_eq!(rig.serve("client", &[]).resolve(&name), [rig.listen("other", 80).ip.unwrap()]);
 }
 
 #[tokio::test]
