@@ -183,14 +183,16 @@ impl Scope {
             container.labels.get("com.docker.compose.version").is_some()
                 && container.labels.get("com.docker.compose.config-hash").is_none()
         };
-        if let Some(rival) =
-            list(COMPOSE_PROJECT).await?.iter().filter(is_rival).find(|rival| !is_by_image(rival))
-        {
+        let project = list(COMPOSE_PROJECT).await?;
+        let is_composed =
+            |container: &&Listed| container.labels.get(labels::OWNER).is_none() && !is_by_image(container);
+        if let Some(rival) = project.iter().filter(is_composed).find(is_rival) {
             let refusal = ApiError::refused(format!(
                 "Docker Compose runs a project named {stack}, with container {}",
                 rival.name()
             ));
             let hint = format!("stop it with `docker compose -p {stack} down`, which keeps named volumes");
+            let hint = after_saving_volumes(project.iter().filter(is_composed), hint);
             return Err((refusal.hint(hint), service(rival, "com.docker.compose.service")));
         }
         if let Some(rival) = list(SWARM_STACK).await?.iter().find(is_rival) {
@@ -239,6 +241,22 @@ impl Scope {
         };
         Err(ApiError::refused(format!("network {name} exists already, and {difference}")).hint(hint))
     }
+}
+
+/// Puts a warning before `advice` if removing these containers would orphan data.
+fn after_saving_volumes<'a>(containers: impl Iterator<Item = &'a Listed>, advice: String) -> String {
+    let mut volumes = BTreeSet::new();
+    for container in containers {
+        volumes
+            .extend(container.anonymous_targets().map(|target| format!("{target} in {}", container.name())));
+    }
+    if volumes.is_empty() {
+        return advice;
+    }
+    let volumes = Vec::from_iter(volumes).join(", ");
+    format!(
+        "its anonymous volumes are not taken over ({volumes}), so first move the data that you need to named volumes; then {advice}"
+    )
 }
 
 fn missing_external(kind: &str, name: &str) -> ApiError {

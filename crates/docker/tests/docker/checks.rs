@@ -76,6 +76,26 @@ async fn the_containers_of_others_are_refused_and_left_alone() {
 
 #[tokio::test]
 #[ignore = "needs Docker"]
+async fn the_anonymous_volumes_of_a_compose_project_are_named_before_it_is_taken_down() {
+    let rig = Rig::new().await;
+    docker(&["network", "create", &rig.resource("default").name]);
+    let label = format!("--label=com.docker.compose.project={}", rig.stack);
+    let named = format!("--volume={}:/named", rig.resource("data").name);
+    rig.serve("web", &[&label, &named]);
+    let without = rig.check(&rig.launch(&[]), true).await;
+    let db = rig.serve("db", &[&label, "--volume=/var/lib/db"]);
+    docker(&["kill", &db.name]);
+    let with = rig.check(&rig.launch(&[]), true).await;
+    docker(&["rm", "--volumes", &db.name]);
+
+    assert!(!refusal(without).contains("anonymous"));
+    let (text, warning) =
+        (refusal(with), format!("not taken over (/var/lib/db in {}), so first move", db.name));
+    assert!(text.contains(&warning), "{text}");
+}
+
+#[tokio::test]
+#[ignore = "needs Docker"]
 async fn another_daemon_is_named_by_its_data_folder() {
     let (rig, mut other) = (Rig::new().await, Rig::new().await);
     rig.up(&[("web", &rig.launch(&[]))]).await;
