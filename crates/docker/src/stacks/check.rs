@@ -6,14 +6,14 @@ use std::sync::Arc;
 
 use model::api::ApiError;
 use model::container::{ContainerSpec, Resource};
-use model::spec::Launch;
+use model::spec::{Completion, Launch};
 use model::{ServiceName, Timestamp};
 use serde_json::{Value, json};
 
 use super::anchors::Container;
 use super::ledger::Site;
 use super::needs::{is_template, named_volumes};
-use super::networks::{Network, declared_driver, declared_subnets};
+use super::networks::{Network, declared_driver, declared_room, declared_subnets};
 use super::scope::{COMPOSE_PROJECT, Listed, Scope};
 use super::shared::{DEFAULT_SOCKET, Shared};
 use crate::engine::escape;
@@ -114,6 +114,7 @@ impl Scope {
             }
             for attachment in container.attachments() {
                 if networks.insert(&attachment.network.name) {
+                    check_room(&attachment.network, launches).map_err(about)?;
                     self.check_network(&attachment.network).await.map_err(about)?;
                 }
             }
@@ -257,6 +258,34 @@ fn after_saving_volumes<'a>(containers: impl Iterator<Item = &'a Listed>, advice
     format!(
         "its anonymous volumes are not taken over ({volumes}), so first move the data that you need to named volumes; then {advice}"
     )
+}
+
+/// Counts only what is sure to be there at once: no jobs, no further replicas, no overlap in an update.
+fn check_room(
+    network: &Resource,
+    launches: &[(&ServiceName, &Launch, &ContainerSpec)],
+) -> Result<(), ApiError> {
+    let Some(room) = declared_room(network) else { return Ok(()) };
+    let (mut instances, mut anchors) = (BTreeSet::new(), BTreeSet::new());
+    for &(service, _, container) in
+        launches.iter().filter(|(_, launch, _)| launch.completion != Completion::Required)
+    {
+        for attachment in
+            container.attachments().iter().filter(|attachment| attachment.network.name == network.name)
+        {
+            instances.insert(service);
+            anchors.extend((!attachment.has_fixed_address()).then_some(service));
+        }
+    }
+    let (name, instances, anchors) = (&network.name, instances.len(), anchors.len());
+    let needed = instances + anchors;
+    if needed as u128 <= room {
+        return Ok(());
+    }
+    Err(ApiError::refused(format!(
+        "network {name} needs at least {needed} IPv4 addresses, {instances} for instances and {anchors} for the anchors that hold service names, but its subnet has room for {room}"
+    ))
+    .hint("give it a larger subnet, with room for every replica and for the new instances of an update too"))
 }
 
 fn missing_external(kind: &str, name: &str) -> ApiError {

@@ -89,6 +89,16 @@ pub fn declared_subnets(resource: &Resource) -> impl Iterator<Item = Subnet> {
     pools.filter_map(|pool| Subnet::parse(pool["Subnet"].as_str()?))
 }
 
+/// The most IPv4 addresses that containers can have on a network, if the file's subnets settle that.
+pub fn declared_room(resource: &Resource) -> Option<u128> {
+    let is_ours =
+        resource.settings["IPAM"]["Driver"].as_str().is_none_or(|name| matches!(name, "" | "default"));
+    let subnets =
+        declared_subnets(resource).filter(|subnet| subnet.is_ipv4() && is_ours && !resource.external);
+    // Less the network's, the gateway's and the broadcast address.
+    subnets.map(|subnet| subnet.size().saturating_sub(3)).reduce(u128::saturating_add)
+}
+
 pub fn declared_driver(resource: &Resource) -> Option<&str> {
     resource.settings["Driver"].as_str().filter(|driver| !driver.is_empty())
 }

@@ -43,6 +43,10 @@ impl Subnet {
             .find(|address| !taken.contains(address))
     }
 
+    pub fn size(self) -> u128 {
+        self.hosts().saturating_add(1)
+    }
+
     fn hosts(self) -> u128 {
         u128::MAX.checked_shr(128 - (bits(self.first).1 - self.prefix)).unwrap_or(0)
     }

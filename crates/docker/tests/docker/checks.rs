@@ -96,6 +96,26 @@ async fn the_anonymous_volumes_of_a_compose_project_are_named_before_it_is_taken
 
 #[tokio::test]
 #[ignore = "needs Docker"]
+async fn a_subnet_without_room_for_anchors_and_instances_is_refused_with_the_numbers() {
+    let rig = Rig::new().await;
+    let check = async |subnet: &str, names: &[&str]| {
+        let settings = json!({"IPAM": {"Config": [{"Subnet": subnet}]}});
+        let launch = on(&rig, Resource { settings, ..rig.resource("small") });
+        let launches = names.iter().map(|name| (service(name), launch.clone().into())).collect();
+        rig.stacks().check(&rig.stack, Some(SOCKET.into()), launches, true).await
+    };
+    check("192.0.2.0/29", &["web", "db"]).await.unwrap();
+    let text = refusal(check("192.0.2.0/29", &["web", "db", "cache"]).await);
+    assert!(
+        text.contains("at least 6 IPv4 addresses, 3 for instances and 3") && text.contains("room for 5"),
+        "{text}"
+    );
+    check("192.0.2.0/28", &["web", "db", "cache"]).await.unwrap();
+    check("fd00::/126", &["web", "db", "cache"]).await.unwrap();
+}
+
+#[tokio::test]
+#[ignore = "needs Docker"]
 async fn another_daemon_is_named_by_its_data_folder() {
     let (rig, mut other) = (Rig::new().await, Rig::new().await);
     rig.up(&[("web", &rig.launch(&[]))]).await;
