@@ -22,6 +22,7 @@ use std::process::ExitCode;
 
 use args::{Common, DaemonVerb, Helper, Verb};
 use error::{Error, Exit};
+use model::rollout::RolloutKind;
 use output::Output;
 use target::Target;
 
@@ -78,6 +79,18 @@ fn run(common: &Common, verb: Verb, out: &Output) -> Result<Exit, Error> {
         Verb::Rollback(args) => block_on(verbs::rollback::run(&stack()?, &args, &target()?, out)),
         Verb::Scale(args) => block_on(verbs::scale::run(&stack()?, &args, &target()?, out)),
         Verb::Exec(args) => block_on(verbs::exec::run(&stack()?, &args, &target()?, out)),
+        Verb::Restart(args) => {
+            block_on(verbs::operate::slots(RolloutKind::Restart, &stack()?, &args, &target()?, out))
+        }
+        Verb::Start(args) => {
+            block_on(verbs::operate::slots(RolloutKind::Start, &stack()?, &args, &target()?, out))
+        }
+        Verb::Stop(args) => {
+            block_on(verbs::operate::slots(RolloutKind::Stop, &stack()?, &args, &target()?, out))
+        }
+        Verb::Pause => block_on(verbs::operate::halt("pause", &stack()?, &target()?, out)),
+        Verb::Resume { no_wait } => block_on(verbs::operate::resume(&stack()?, no_wait, &target()?, out)),
+        Verb::Abort => block_on(verbs::operate::halt("abort", &stack()?, &target()?, out)),
         Verb::Down(args) => block_on(verbs::down::run(&stack()?, &args, &target()?, out)),
         Verb::Daemon(DaemonVerb::Run) => verbs::daemon::run(target::data_dir(common)?),
         Verb::Daemon(DaemonVerb::Start) => block_on(verbs::daemon::start(&target()?, out)),

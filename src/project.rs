@@ -65,6 +65,7 @@ pub fn resolve(
         no_deps: selection.no_deps,
         force_recreate: selection.force_recreate,
         remove_orphans: selection.remove_orphans,
+        paused: false,
         inactive: project.inactive(),
         files,
         engine,

@@ -11,15 +11,17 @@ use std::path::PathBuf;
 use clap::{Args, CommandFactory, FromArgMatches, Parser, Subcommand, ValueEnum};
 use model::limits::REPLICAS_PER_SERVICE;
 use model::names::InvalidName;
+use model::slot_ranges::SlotRanges;
 use model::{RevisionNumber, ServiceName};
 
 pub use common::{Common, asks_for_json};
 pub use exec::Exec;
 
 const EXIT_CODES: &str = "Exit codes:
-  0  succeeded                 3  failed, and rolled back
-  1  could not find out        4  failed, and not rolled back
-  2  refused; nothing changed  6  superseded or aborted";
+  0  succeeded                 4  failed, and not rolled back
+  1  could not find out        5  paused on request
+  2  refused; nothing changed  6  superseded or aborted
+  3  failed, and rolled back";
 
 /// Deploys a Compose file, and changes it safely afterwards
 #[derive(Parser)]
@@ -59,6 +61,26 @@ pub enum Verb {
     /// Resize services until the next `up`
     #[command(after_help = EXIT_CODES)]
     Scale(Scale),
+    /// Replace instances with new ones of the same revision, under the update policy
+    #[command(after_help = EXIT_CODES)]
+    Restart(Slots),
+    /// Start the slots that are stopped or down
+    #[command(after_help = EXIT_CODES)]
+    Start(Slots),
+    /// Drain and stop slots; they stay stopped until `start`
+    #[command(after_help = EXIT_CODES)]
+    Stop(Slots),
+    /// Hold the rollout; slots that are on their way finish
+    Pause,
+    /// Go on with a paused rollout, and wait for the outcome
+    #[command(after_help = EXIT_CODES)]
+    Resume {
+        /// Return as soon as the rollout goes on
+        #[arg(long)]
+        no_wait: bool,
+    },
+    /// End the rollout where it is, undoing nothing
+    Abort,
     /// Run a command in a service's container, or in its process's environment
     Exec(Exec),
     /// Stop and remove the stack
@@ -119,6 +141,9 @@ pub struct Up {
     /// Return as soon as the rollout is stored
     #[arg(long)]
     pub no_wait: bool,
+    /// Store the rollout, and hold it until `resume`
+    #[arg(long)]
+    pub paused: bool,
     /// Accepted for Compose's sake: `up` still waits
     #[arg(short, long)]
     pub detach: bool,
@@ -192,6 +217,19 @@ pub struct Scale {
     /// A service and how many replicas it should have
     #[arg(value_name = "SERVICE=N", required = true, value_parser = replicas)]
     pub replicas: Vec<(ServiceName, u32)>,
+    /// Return as soon as the rollout is stored
+    #[arg(long)]
+    pub no_wait: bool,
+}
+
+#[derive(Debug, Args)]
+pub struct Slots {
+    /// Only these services
+    #[arg(value_name = "SERVICE")]
+    pub services: Vec<ServiceName>,
+    /// Only these slots of each named service, as in 1-3,7
+    #[arg(long, value_name = "RANGES", requires = "services")]
+    pub slots: Option<SlotRanges>,
     /// Return as soon as the rollout is stored
     #[arg(long)]
     pub no_wait: bool,

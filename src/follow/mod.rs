@@ -10,6 +10,7 @@ use std::time::Duration;
 
 use model::api::{Accepted, Action, Plan, Progress, RolloutStatus, StackStatus};
 use model::event::{Event, EventKind};
+use model::rollout::RolloutKind;
 use model::{RolloutId, StackName};
 
 use crate::client::{ClientError, Outage, RECONNECTING, retry};
@@ -121,9 +122,22 @@ impl Follower<'_> {
     }
 
     async fn nothing_to_do(&self, plan: &Plan) -> Outcome {
-        let summary = format!("nothing to do: {} is ready on revision {}", self.stack, plan.to);
+        let status = self.status(None).await;
+        let stopped: u32 = status.services.iter().map(|service| service.stopped).sum();
+        let summary = match (plan.kind, stopped) {
+            (RolloutKind::Stop, _) => "nothing to do: none of those slots runs".to_owned(),
+            (RolloutKind::Start, _) => "nothing to do: none of those slots is stopped or down".to_owned(),
+            (RolloutKind::Restart, _) => "nothing to do: there is no slot to restart".to_owned(),
+            (_, 0) => format!("nothing to do: {} is ready on revision {}", self.stack, plan.to),
+            _ => format!(
+                "nothing to do: {} is on revision {}, with {} stopped until `rollwright start`",
+                self.stack,
+                plan.to,
+                words::count(stopped, "slot")
+            ),
+        };
         self.out.say(Line::styled(Style::Good, summary));
-        Outcome { exit: Exit::SUCCESS, status: self.status(None).await }
+        Outcome { exit: Exit::SUCCESS, status }
     }
 
     async fn leave_running(&self, id: RolloutId) -> Outcome {

@@ -8,6 +8,7 @@ pub mod exec;
 pub mod history;
 pub mod logs;
 pub mod ls;
+pub mod operate;
 pub mod plan;
 pub mod rollback;
 pub mod scale;

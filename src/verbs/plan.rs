@@ -46,7 +46,11 @@ pub async fn run(common: &Common, args: &args::Plan, target: &Target, out: &Outp
 pub fn heading(plan: &Plan) -> String {
     let (stack, to) = (&plan.stack, plan.to);
     let change = match (plan.joins, plan.from, plan.kind) {
+        (Some(id), _, kind) if !kind.changes_revision() => format!("{stack}: join rollout {id}"),
         (Some(id), ..) => format!("{stack}: join rollout {id}, already on its way to revision {to}"),
+        (None, _, kind @ (RolloutKind::Restart | RolloutKind::Start | RolloutKind::Stop)) => {
+            format!("{stack}: {kind}")
+        }
         (None, None, _) => format!("{stack}: first deploy, as revision {to}"),
         (None, Some(from), _) if from == to => format!("{stack}: stay on revision {to}"),
         (None, Some(from), RolloutKind::Update) => format!("{stack}: update from revision {from} to {to}"),
@@ -71,6 +75,9 @@ pub fn action(service: &ServicePlan) -> String {
         Action::Retry => "try its failed slots again".to_owned(),
         Action::Configure => "change its settings, which restarts nothing".to_owned(),
         Action::Remove => format!("remove {}, keeping any data", count(before, "replica")),
+        Action::Restart => format!("restart {slots}"),
+        Action::Start => format!("start {slots}"),
+        Action::Stop => format!("stop {slots}"),
         Action::Keep => "no change".to_owned(),
     }
 }

@@ -62,6 +62,9 @@ fn service_row(service: &ServiceStatus) -> Vec<Line> {
         let some = if service.ready > 0 { format!(", {}", service.completed) } else { String::new() };
         ready = ready.plain(format!("{some} completed"));
     }
+    if service.stopped > 0 {
+        ready = ready.plain(format!(", {} stopped", service.stopped));
+    }
     let port = |port| format!("{}->{}", words::address(port), port.target);
     vec![service.name.as_str().into(), ready, words::list(service.ports.iter().map(port)).into()]
 }

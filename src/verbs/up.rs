@@ -22,7 +22,7 @@ pub async fn run(common: &Common, args: &Up, target: &Target, out: &Output) -> R
 pub async fn deploy(options: &Options, args: &Up, target: &Target, out: &Output) -> Result<Outcome, Error> {
     let mut bundles = Bundles::for_upload(target.data_dir.as_ref().map(DataDir::root));
     let (project, mut request) = project::resolve(options, &args.selection, Purpose::Up, &mut bundles, out)?;
-    request.request = request_id();
+    (request.request, request.paused) = (request_id(), args.paused);
     let stack = project.name();
     let path = format!("/v1/stacks/{stack}/up");
     let refusal = |error| match error {

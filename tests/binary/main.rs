@@ -19,6 +19,7 @@ mod full_disk;
 mod instances;
 mod kill_sweep;
 mod logs;
+mod operating;
 mod overlap;
 mod ports;
 mod protocols;

@@ -8,6 +8,7 @@ use std::sync::Arc;
 use base64::prelude::{BASE64_STANDARD, Engine};
 use model::api::{Accepted, ApiError, ErrorKind, Plan, UpRequest};
 use model::limits::FILE_BYTES;
+use model::rollout::RolloutKind;
 use model::spec::{Driver, Launch};
 use model::{Digest, ServiceName, StackName};
 use planner::{Command, Heard, StackState};
@@ -30,7 +31,7 @@ impl Manager {
     pub(crate) async fn submit(&self, stack: StackName, mut command: Command) -> Result<Accepted, ApiError> {
         let sealed = match &mut command {
             Command::Up(request) => seal(&self.vault, request)?,
-            Command::Rollback(_) | Command::Scale(_) => Vec::new(),
+            _ => Vec::new(),
         };
         let warning = self.check(&stack, &command, false).await?;
         if !sealed.is_empty() {
@@ -79,6 +80,10 @@ impl Manager {
 /// The container launches that a command needs, and those of the way back that differ from them.
 /// A command that the planner refuses needs none: the control loop says why.
 fn containers(state: &StackState, heard: &Heard, command: &Command) -> (Launches, Launches) {
+    // Stopping and steering must work whatever has become of the images.
+    if matches!(command, Command::Steer(_) | Command::Slots(RolloutKind::Stop, _)) {
+        return Default::default();
+    }
     let Ok(proposal) = planner::propose(state, heard, command) else { return Default::default() };
     let launches = proposal.spec.services.iter().map(|(name, spec)| (name.clone(), spec.launch.clone()));
     let forward: Launches = launches.filter(|(_, launch)| launch.container().is_some()).collect();

@@ -114,6 +114,7 @@ fn service(tracked: &Tracked, node: &NodeName, name: ServiceName, all: bool) -> 
         replicas: state.stack.targets.get(&name).map_or(0, |target| target.replicas),
         ready: count(reports().filter(|report| report.instances.iter().any(|instance| instance.ready))),
         completed: count(state.occupied(&name).filter(is_completed)),
+        stopped: count(state.occupied(&name).filter(|slot| slot.stopped)),
         ports: ports.collect(),
         instances: shown
             .map(|(report, shown)| instance(state.slots.get(&report.key.slot), report, shown, node))
@@ -125,6 +126,12 @@ fn service(tracked: &Tracked, node: &NodeName, name: ServiceName, all: bool) -> 
 
 fn note(tracked: &Tracked, slot: &Slot) -> Option<String> {
     let pin = slot.current?;
+    if slot.stopped {
+        return Some(format!(
+            "{} is stopped, and `rollwright start` starts it on revision {}",
+            slot.name, pin.revision
+        ));
+    }
     let outlook = match tracked.heard.pin_state(slot, pin)? {
         PinState::GaveUp => "is not restarted".to_owned(),
         PinState::Restarting { at } => format!("restarts in {}", at.since(Timestamp::now())),

@@ -10,6 +10,7 @@ use crate::instance::{Exit, InstanceState};
 use crate::policy::{FailureAction, Order};
 use crate::port::Transport;
 use crate::rollout::{Failure, Phase, RolloutKind, RolloutState};
+use crate::slot_ranges::SlotRanges;
 use crate::spec::StackSpec;
 use crate::wait::Wait;
 use crate::{
@@ -87,6 +88,9 @@ pub struct UpRequest {
     pub force_recreate: bool,
     #[serde(default)]
     pub remove_orphans: bool,
+    /// Stores the rollout, and holds it until `resume`.
+    #[serde(default)]
+    pub paused: bool,
     /// In the file, under a profile that is not active. They are no orphans.
     #[serde(default)]
     pub inactive: Vec<ServiceName>,
@@ -113,7 +117,27 @@ pub struct ScaleRequest {
     pub replicas: BTreeMap<ServiceName, u32>,
 }
 
-/// The answer to `up`, `rollback` and `scale`. What it says is stored.
+/// For `restart`, `start` and `stop`.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct SlotsRequest {
+    #[serde(default)]
+    pub request: Option<String>,
+    /// Empty is all.
+    #[serde(default)]
+    pub services: Vec<ServiceName>,
+    #[serde(default)]
+    pub slots: Option<SlotRanges>,
+}
+
+/// What a person can do to the rollout that is under way.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Steer {
+    Pause,
+    Resume,
+    Abort,
+}
+
+/// The answer to every command that starts or steers a rollout. What it says is stored.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Accepted {
     /// `None` when there is nothing to do and the stack is ready.
@@ -175,6 +199,9 @@ pub enum Action {
     /// Only settings change, which replaces nothing.
     Configure,
     Remove,
+    Restart,
+    Start,
+    Stop,
     Keep,
 }
 
@@ -230,6 +257,9 @@ pub struct ServiceStatus {
     pub ready: u32,
     /// Slots whose work is completed.
     pub completed: u32,
+    /// Slots that were stopped on request.
+    #[serde(default)]
+    pub stopped: u32,
     pub ports: Vec<PortStatus>,
     /// Those that have not ended; with `all`, the rest too.
     pub instances: Vec<InstanceStatus>,

@@ -23,6 +23,7 @@ pub enum EventKind {
     RolloutStarted,
     RolloutRollingBack,
     RolloutPaused,
+    RolloutResumed,
     RolloutEnded,
     CanaryPassed,
     SlotTakenUp,

@@ -94,6 +94,9 @@ pub enum StopReason {
     RolledBack,
     /// It failed in a rollout while the instance that it was to replace still ran.
     Withdrawn,
+    Restarted,
+    /// By `stop`.
+    OnRequest,
     ScaledDown,
     Removed,
 }
@@ -146,6 +149,8 @@ impl fmt::Display for EndCause {
             Self::Stopped(StopReason::Replaced) => f.write_str("was replaced"),
             Self::Stopped(StopReason::RolledBack) => f.write_str("was rolled back"),
             Self::Stopped(StopReason::Withdrawn) => f.write_str("was withdrawn"),
+            Self::Stopped(StopReason::Restarted) => f.write_str("was restarted"),
+            Self::Stopped(StopReason::OnRequest) => f.write_str("was stopped on request"),
             Self::Stopped(StopReason::ScaledDown) => f.write_str("was scaled down"),
             Self::Stopped(StopReason::Removed) => f.write_str("was removed"),
             Self::Lost => f.write_str("was lost, as in a reboot"),

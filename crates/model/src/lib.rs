@@ -15,6 +15,7 @@ pub mod port;
 pub mod rollout;
 pub mod routes;
 pub mod slot;
+pub mod slot_ranges;
 pub mod spec;
 pub mod stack;
 pub mod time;

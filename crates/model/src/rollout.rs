@@ -4,8 +4,9 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
+use crate::slot_ranges::SlotRanges;
 use crate::stack::Target;
-use crate::{InstanceId, RevisionNumber, RolloutId, ServiceName, SlotName, Timestamp};
+use crate::{InstanceId, RevisionNumber, RolloutId, ServiceName, SlotName, SlotNumber, Timestamp};
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Rollout {
@@ -15,6 +16,12 @@ pub struct Rollout {
     pub from: Option<RevisionNumber>,
     pub to: RevisionNumber,
     pub state: RolloutState,
+    /// Paused on request, and not by a failure.
+    #[serde(default)]
+    pub held: bool,
+    /// The slots that a restart, start or stop is about. `None` is all.
+    #[serde(default)]
+    pub slots: Option<SlotRanges>,
     pub direction: Direction,
     /// The ids of the commands that started or joined it, so that one sent twice acts once.
     pub requests: Vec<String>,
@@ -35,6 +42,9 @@ pub struct Rollout {
 pub enum RolloutKind {
     Update,
     Rollback,
+    Restart,
+    Start,
+    Stop,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -97,6 +107,13 @@ pub struct Failure {
     pub probe_output: Option<String>,
 }
 
+impl RolloutKind {
+    /// The other kinds change whether slots run, and leave each on its revision.
+    pub fn changes_revision(self) -> bool {
+        matches!(self, Self::Update | Self::Rollback)
+    }
+}
+
 impl RolloutState {
     pub fn is_final(self) -> bool {
         !matches!(self, Self::Running | Self::Paused | Self::RollingBack)
@@ -115,9 +132,14 @@ impl Rollout {
             RolloutState::Running | RolloutState::RollingBack => None,
             RolloutState::Succeeded => Some(0),
             RolloutState::RolledBack => Some(3),
+            RolloutState::Paused if self.held => Some(5),
             RolloutState::Paused | RolloutState::Failed => Some(4),
             RolloutState::Aborted | RolloutState::Superseded => Some(6),
         }
+    }
+
+    pub fn selects(&self, slot: SlotNumber) -> bool {
+        self.slots.as_ref().is_none_or(|slots| slots.contains(slot))
     }
 
     /// Whether it is taking services back, on request or after a failure.
@@ -131,6 +153,9 @@ impl fmt::Display for RolloutKind {
         f.pad(match self {
             Self::Update => "update",
             Self::Rollback => "rollback",
+            Self::Restart => "restart",
+            Self::Start => "start",
+            Self::Stop => "stop",
         })
     }
 }

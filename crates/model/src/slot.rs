@@ -15,6 +15,9 @@ pub struct Slot {
     pub current: Option<Pin>,
     /// The pin that a start-first move keeps serving until `current` has proved itself.
     pub previous: Option<Pin>,
+    /// The wanted run state, which is apart from the revision: a stopped slot keeps its pin, and rollouts move it.
+    #[serde(default)]
+    pub stopped: bool,
     /// Why the pin that left last did so.
     pub stop_reason: StopReason,
     /// The last rollout's work on this slot.
@@ -67,6 +70,8 @@ pub enum MoveKind {
     Recover,
     /// The slot is beyond the replica count, and goes once the others are in place.
     Remove,
+    /// Complete once its instances have ended.
+    Stop,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -90,6 +95,7 @@ impl Slot {
             generation: Generation(0),
             current: None,
             previous: None,
+            stopped: false,
             stop_reason: StopReason::Replaced,
             last_move: None,
             completed: Vec::new(),

@@ -42,6 +42,7 @@ fn assignment(state: &StackState, slot: &Slot, upcoming: Option<&Upcoming>) -> O
     let service = &slot.name.service;
     let pins = slot
         .pins()
+        .filter(|_| !slot.stopped)
         .map(|pin| Some(AssignedPin { pin, launch: state.service(pin.revision, service)?.launch.clone() }));
     let last_spec =
         || state.revisions.values().rev().find_map(|revision| revision.spec.services.get(service));

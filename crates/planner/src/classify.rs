@@ -49,10 +49,12 @@ pub(crate) fn classify(journal: &mut Journal, leg: &Leg, rules: Rules) {
     };
     let open: Vec<Slot> = leg.wanted(journal.state).filter(is_open).cloned().collect();
     for slot in open {
-        if let (Some(pin), Some(own)) = (slot.current, slot.last_move.clone()) {
-            classify_slot(journal, leg, rules, slot, pin, own);
-            journal.end_step();
+        match (slot.current, slot.last_move.clone()) {
+            (_, Some(own)) if own.kind == MoveKind::Stop => crate::run_state::judge_stop(journal, leg, slot),
+            (Some(pin), Some(own)) => classify_slot(journal, leg, rules, slot, pin, own),
+            _ => {}
         }
+        journal.end_step();
     }
 }
 

@@ -1,11 +1,12 @@
-//! Turns `up`, `rollback` and `scale` into a rollout: first a proposal, which changes nothing, then its acceptance.
+//! Turns a command into a rollout: first a proposal, which changes nothing, then its acceptance.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use model::api::{ApiError, Plan, RollbackRequest, ScaleRequest, UpRequest};
+use model::api::{ApiError, Plan, RollbackRequest, ScaleRequest, SlotsRequest, Steer, UpRequest};
 use model::event::EventKind;
 use model::rollout::{Direction, Phase, Rollout, RolloutKind, RolloutState};
+use model::slot_ranges::SlotRanges;
 use model::spec::StackSpec;
 use model::stack::{Revision, Target};
 use model::{RevisionNumber, RolloutId, ServiceName, Timestamp};
@@ -13,7 +14,7 @@ use model::{RevisionNumber, RolloutId, ServiceName, Timestamp};
 use crate::journal::Journal;
 use crate::merge::{check_replicas, merge, no_such_service};
 use crate::work::{Work, arrange};
-use crate::{Change, Heard, StackState, Step, ending, explain};
+use crate::{Change, Heard, StackState, Step, ending, explain, run_state, steer};
 
 /// Commands that join one rollout are remembered up to this many; joining again is harmless.
 const KEPT_REQUESTS: usize = 16;
@@ -23,6 +24,9 @@ pub enum Command {
     Up(UpRequest),
     Rollback(RollbackRequest),
     Scale(ScaleRequest),
+    /// A restart, a start or a stop.
+    Slots(RolloutKind, SlotsRequest),
+    Steer(Steer),
 }
 
 /// What a command would do.
@@ -41,6 +45,9 @@ enum Effect {
     /// The same request has been accepted before.
     Repeats(RolloutId),
     Joins(RolloutId),
+    /// A `start` that becomes part of a rolling stop.
+    StartsWithin(RolloutId),
+    Steers(RolloutId, Steer),
     Starts,
 }
 
@@ -52,6 +59,7 @@ struct Goal {
     targets: BTreeMap<ServiceName, Target>,
     /// Services whose failed slots are tried again even if nothing else changes in them.
     scope: BTreeSet<ServiceName>,
+    slots: Option<SlotRanges>,
     warnings: Vec<String>,
 }
 
@@ -80,6 +88,8 @@ pub fn propose(state: &StackState, heard: &Heard, command: &Command) -> Result<P
         Command::Up(up) => &up.request,
         Command::Rollback(rollback) => &rollback.request,
         Command::Scale(scale) => &scale.request,
+        Command::Slots(_, slots) => &slots.request,
+        Command::Steer(_) => &None,
     };
     let earlier =
         state.rollouts.values().find(|r| request.as_ref().is_some_and(|id| r.requests.contains(id)));
@@ -88,13 +98,50 @@ pub fn propose(state: &StackState, heard: &Heard, command: &Command) -> Result<P
         (None, Command::Up(up)) => up_goal(state, up)?,
         (None, Command::Rollback(rollback)) => rollback_goal(state, rollback.revision)?,
         (None, Command::Scale(scale)) => scale_goal(state, &scale.replicas)?,
+        (None, Command::Slots(kind, slots)) => {
+            let here = stay(state, *kind)?;
+            Goal {
+                scope: run_state::services(state, *kind, slots)?.into_iter().collect(),
+                slots: slots.slots.clone(),
+                ..here
+            }
+        }
+        (None, Command::Steer(steer)) => stay(state, steer::subject(state, *steer)?.kind)?,
     };
     let mut proposal = proposal(state, heard, goal, request.iter().cloned().collect());
-    if let Some(earlier) = earlier {
-        proposal.effect = Effect::Repeats(earlier.id);
-        proposal.plan = Plan { from: earlier.from, to: earlier.to, supersedes: None, ..proposal.plan };
+    let (subject, effect) = match (earlier, command, state.unfinished_rollout()) {
+        (Some(earlier), ..) => (earlier, Effect::Repeats(earlier.id)),
+        (None, Command::Steer(steer), _) => {
+            let subject = steer::subject(state, *steer)?;
+            proposal.plan.services.clear();
+            (subject, Effect::Steers(subject.id, *steer))
+        }
+        (None, Command::Slots(..), Some(open)) => (open, overlap(open, &proposal.rollout)?),
+        (None, Command::Up(up), _) => {
+            proposal.rollout.held = up.paused;
+            return Ok(proposal);
+        }
+        _ => return Ok(proposal),
+    };
+    let joins = Some(subject.id).filter(|_| !subject.state.is_final());
+    let plan = Plan { from: subject.from, to: subject.to, joins, supersedes: None, ..proposal.plan };
+    Ok(Proposal { plan, effect, ..proposal })
+}
+
+/// A restart, start or stop supersedes nothing, since it has no goal of its own for the slots that it leaves.
+fn overlap(open: &Rollout, wanted: &Rollout) -> Result<Effect, ApiError> {
+    let names = |rollout: &Rollout| {
+        rollout.services.iter().map(|service| service.name.clone()).collect::<BTreeSet<_>>()
+    };
+    match (open.kind, wanted.kind) {
+        (a, b) if a == b && open.slots == wanted.slots && names(open) == names(wanted) => {
+            Ok(Effect::Joins(open.id))
+        }
+        (RolloutKind::Stop, RolloutKind::Start) if names(wanted).is_subset(&names(open)) => {
+            Ok(Effect::StartsWithin(open.id))
+        }
+        _ => Err(run_state::overlap_error(wanted.kind, open)),
     }
-    Ok(proposal)
 }
 
 fn proposal(state: &StackState, heard: &Heard, goal: Goal, requests: Vec<String>) -> Proposal {
@@ -105,6 +152,8 @@ fn proposal(state: &StackState, heard: &Heard, goal: Goal, requests: Vec<String>
         from: comes_from(state, &goal),
         to: goal.revision,
         state: RolloutState::Running,
+        held: false,
+        slots: goal.slots.clone(),
         direction: Direction::Forward,
         requests,
         started_at: Timestamp::default(),
@@ -121,7 +170,7 @@ fn proposal(state: &StackState, heard: &Heard, goal: Goal, requests: Vec<String>
         };
         specs.insert(name.clone(), spec);
         let work = Work::new(state, heard, &rollout, name, target, spec);
-        if goal.scope.contains(name) || work.changes(state) {
+        if goal.scope.contains(name) || (goal.kind.changes_revision() && work.changes(state)) {
             all_work.insert(name.clone(), work);
         }
     }
@@ -131,7 +180,12 @@ fn proposal(state: &StackState, heard: &Heard, goal: Goal, requests: Vec<String>
     let has_work = rollout.services.iter().any(|service| service.phase != Phase::Rolled);
     let effect = match state.unfinished_rollout() {
         // One that a failure has paused is not joined: asking again tries its failed slots again.
-        Some(open) if open.state == RolloutState::Running && is_there && covers(open, &rollout) => {
+        Some(open)
+            if (open.state == RolloutState::Running
+                || (open.held && open.direction == Direction::Forward))
+                && is_there
+                && covers(open, &rollout) =>
+        {
             Effect::Joins(open.id)
         }
         Some(open)
@@ -141,6 +195,7 @@ fn proposal(state: &StackState, heard: &Heard, goal: Goal, requests: Vec<String>
         {
             Effect::Joins(open.id)
         }
+        None if !has_work && !goal.kind.changes_revision() => Effect::Nothing,
         None if is_there && !has_work && stack.origins == stack.targets => Effect::Nothing,
         _ => Effect::Starts,
     };
@@ -162,9 +217,10 @@ fn proposal(state: &StackState, heard: &Heard, goal: Goal, requests: Vec<String>
 fn comes_from(state: &StackState, goal: &Goal) -> Option<RevisionNumber> {
     match goal.kind {
         RolloutKind::Update => state.last_good(),
+        RolloutKind::Restart | RolloutKind::Start | RolloutKind::Stop => Some(goal.revision),
         RolloutKind::Rollback if state.stack.revision != goal.revision => Some(state.stack.revision),
         // The stack is already on its way there, so it still comes from where that way began.
-        RolloutKind::Rollback => state.latest_rollout().map(|latest| {
+        RolloutKind::Rollback => latest_change(state).map(|latest| {
             latest.from.filter(|_| latest.to == goal.revision && is_astray(state)).unwrap_or(latest.to)
         }),
     }
@@ -188,7 +244,16 @@ pub fn accept(
     let id = match effect {
         Effect::Nothing => None,
         Effect::Repeats(id) => Some(id),
-        Effect::Joins(id) => {
+        Effect::Steers(id, steer) => {
+            steer::steer(&mut journal, steer);
+            Some(id)
+        }
+        Effect::Joins(id) | Effect::StartsWithin(id) => {
+            if let Some(stop) =
+                journal.state.rollouts.get(&id).filter(|_| effect == Effect::StartsWithin(id)).cloned()
+            {
+                run_state::start_within(&mut journal, &stop, &rollout);
+            }
             if let Some(open) =
                 journal.state.rollouts.get(&id).filter(|open| open.requests.len() < KEPT_REQUESTS)
             {
@@ -208,9 +273,12 @@ pub fn accept(
                 journal.put(Change::Revision(Revision { number: rollout.to, created_at: now, spec }));
             }
             journal.change_stack(|stack| (stack.revision, stack.targets) = (rollout.to, targets));
-            let (id, message) = (rollout.id, ending::summary(&rollout));
+            let (id, message, held) = (rollout.id, ending::summary(&rollout), rollout.held);
             journal.put(Change::Rollout(Rollout { started_at: now, ..rollout }));
             journal.stack_event(EventKind::RolloutStarted, message);
+            if held {
+                steer::steer(&mut journal, Steer::Pause);
+            }
             Some(id)
         }
     };
@@ -231,15 +299,21 @@ fn stay(state: &StackState, kind: RolloutKind) -> Result<Goal, ApiError> {
         spec: revision.spec.clone(),
         targets: stack.targets.clone(),
         scope: BTreeSet::new(),
+        slots: None,
         warnings: Vec::new(),
     })
 }
 
-/// Whether the latest rollout has left the stack somewhere other than a good revision.
+fn latest_change(state: &StackState) -> Option<&Rollout> {
+    state.rollouts.values().rfind(|rollout| rollout.kind.changes_revision())
+}
+
+/// Whether the latest update or rollback has left the stack somewhere other than a good revision.
 fn is_astray(state: &StackState) -> bool {
-    state.latest_rollout().is_some_and(|latest| {
-        (!latest.state.is_final() || latest.state == RolloutState::Failed) && latest.from != Some(latest.to)
-    })
+    let is_short = |state: RolloutState| {
+        !state.is_final() || matches!(state, RolloutState::Failed | RolloutState::Aborted)
+    };
+    latest_change(state).is_some_and(|latest| is_short(latest.state) && latest.from != Some(latest.to))
 }
 
 fn up_goal(state: &StackState, request: &UpRequest) -> Result<Goal, ApiError> {
@@ -260,6 +334,7 @@ fn up_goal(state: &StackState, request: &UpRequest) -> Result<Goal, ApiError> {
         targets: merged.spec.services.iter().map(target).collect(),
         spec: Arc::new(merged.spec),
         scope: merged.selected,
+        slots: None,
         warnings: merged.warnings,
     })
 }
@@ -267,7 +342,7 @@ fn up_goal(state: &StackState, request: &UpRequest) -> Result<Goal, ApiError> {
 fn rollback_goal(state: &StackState, asked: Option<RevisionNumber>) -> Result<Goal, ApiError> {
     let here = stay(state, RolloutKind::Rollback)?;
     let good = &state.stack.good;
-    let number = match (asked, state.unfinished_rollout()) {
+    let number = match (asked, state.unfinished_rollout().filter(|open| open.kind.changes_revision())) {
         (Some(number), _) => Some(number),
         // Two people who ask for a rollback at once want one, not one and its undoing.
         (None, Some(open)) if open.kind == RolloutKind::Rollback && open.state.is_moving() => Some(open.to),
@@ -310,12 +385,15 @@ fn scale_goal(state: &StackState, counts: &BTreeMap<ServiceName, u32>) -> Result
         goal.scope.insert(name.clone());
     }
     // A rollout that only scales may be superseded by another. Any other would lose its failure counts.
-    if let Some(open) = state.unfinished_rollout().filter(|open| open.from != Some(open.to)) {
+    if let Some(open) = state
+        .unfinished_rollout()
+        .filter(|open| open.from != Some(open.to) || open.kind != RolloutKind::Update)
+    {
         let message = format!("cannot scale while rollout {} is {}", open.id, open.state);
         let hint = if open.state.is_moving() {
             "wait for it with `rollwright wait`, or change `replicas` in the file and run `rollwright up`"
         } else {
-            "end it with `rollwright rollback`, or with `rollwright up` and a mended file"
+            "go on with `rollwright resume`, or end it with `rollwright rollback` or a mended file"
         };
         return Err(ApiError::refused(message).hint(hint));
     }

@@ -14,6 +14,7 @@ use crate::{Change, keep, work};
 
 /// Enough to show a person. The failure counts come from the slots.
 const FAILURES_SHOWN: usize = 10;
+const FAILED_TOO: &str = "; the rollback failed too: ";
 
 pub(crate) fn note_failure(journal: &mut Journal, failure: &Failure) {
     if let Some(rollout) = journal.state.unfinished_rollout().filter(|r| r.failures.len() < FAILURES_SHOWN) {
@@ -32,7 +33,11 @@ pub(crate) fn fail(
     why: String,
 ) {
     let reason = with_earlier_cause(&rollout, why);
-    if action == FailureAction::Continue || (rollout.from.is_none() && !rollout.goes_back()) {
+    let has_no_way_back = match rollout.kind.changes_revision() {
+        true => rollout.from.is_none() && !rollout.goes_back(),
+        false => action == FailureAction::Rollback,
+    };
+    if action == FailureAction::Continue || has_no_way_back {
         let waiting = rollout
             .services
             .iter()
@@ -56,9 +61,14 @@ pub(crate) fn fail(
 
 fn with_earlier_cause(rollout: &Rollout, why: String) -> String {
     match &rollout.reason {
-        Some(earlier) => format!("{earlier}; the rollback failed too: {why}"),
+        Some(earlier) => format!("{earlier}{FAILED_TOO}{why}"),
         None => why,
     }
+}
+
+/// The reason that a rollout had when it turned back.
+pub(crate) fn without_later_cause(reason: String) -> String {
+    reason.rsplit_once(FAILED_TOO).map_or(reason.as_str(), |(earlier, _)| earlier).to_owned()
 }
 
 fn turn_back(journal: &mut Journal, mut rollout: Rollout, culprit: &ServiceName, reason: String) {
@@ -87,6 +97,9 @@ pub(crate) fn conclude(journal: &mut Journal, rollout: Rollout, setback: Option<
         let reason = with_earlier_cause(&rollout, setback);
         return end(journal, rollout, RolloutState::Failed, Some(reason));
     }
+    if !rollout.kind.changes_revision() {
+        return end(journal, rollout, RolloutState::Succeeded, None);
+    }
     relabel(journal);
     journal.change_stack(|stack| {
         stack.origins = stack.targets.clone();
@@ -103,7 +116,10 @@ pub(crate) fn conclude(journal: &mut Journal, rollout: Rollout, setback: Option<
         Direction::Back if rollout.kept.is_empty() => RolloutState::RolledBack,
         Direction::Back => RolloutState::Failed,
     };
-    let mut reason = rollout.reason.clone();
+    let stopped = journal.state.slots.values().filter(|slot| slot.stopped).count();
+    let still_stopped =
+        (stopped > 0).then(|| format!("not counting {stopped} that `rollwright stop` has stopped"));
+    let mut reason = rollout.reason.clone().or(still_stopped);
     if let (Some(reason), Some(from), false) = (&mut reason, rollout.from, rollout.kept.is_empty()) {
         let kept: Vec<_> = rollout.kept.iter().map(ServiceName::as_str).collect();
         *reason += &format!(
@@ -130,7 +146,7 @@ pub(crate) fn end(journal: &mut Journal, rollout: Rollout, state: RolloutState, 
 }
 
 /// No rollout will finish these start-first moves, so each slot keeps one pin: the new one if it is up.
-fn settle_overlaps(journal: &mut Journal) {
+pub(crate) fn settle_overlaps(journal: &mut Journal) {
     let overlapping: Vec<Slot> =
         journal.state.slots.values().filter(|slot| slot.previous.is_some()).cloned().collect();
     for slot in overlapping {
@@ -167,7 +183,17 @@ fn relabel(journal: &mut Journal) {
 pub fn summary(rollout: &Rollout) -> String {
     let Rollout { id, to, .. } = rollout;
     let from = rollout.from.unwrap_or(*to);
+    let (doing, done) = match rollout.kind {
+        RolloutKind::Start => ("starting", "running and ready"),
+        RolloutKind::Stop => ("stopping", "stopped"),
+        _ => ("restarting", "restarted and ready"),
+    };
+    let changes_revision = rollout.kind.changes_revision();
     let statement = match rollout.state {
+        RolloutState::Paused if rollout.held => "is paused until `rollwright resume`".to_owned(),
+        RolloutState::Running if !changes_revision => format!("is {doing} slots"),
+        RolloutState::Succeeded if !changes_revision => format!("succeeded: the chosen slots are {done}"),
+        RolloutState::Failed if !changes_revision => format!("failed while {doing} slots"),
         RolloutState::Running if rollout.kind == RolloutKind::Rollback => {
             format!("is going back to revision {to}")
         }

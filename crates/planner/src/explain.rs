@@ -7,7 +7,7 @@ use model::api::{Action, ServicePlan};
 use model::container::{Attachment, ContainerSpec, FileMount, Networking};
 use model::policy::{FailureAction, Order};
 use model::port::Port;
-use model::rollout::{Rollout, ServiceRollout};
+use model::rollout::{Rollout, RolloutKind, ServiceRollout};
 use model::spec::{Completion, Driver, Launch, ServiceSpec};
 
 use crate::leg::{Leg, Survey};
@@ -66,12 +66,19 @@ fn service_plan(
             FailureAction::Rollback if leg.goes_back => FailureAction::Pause,
             action => action,
         },
-        canary: leg.canary && survey.replace > 0,
+        canary: leg.canary && (survey.replace > 0 || action == Action::Restart),
         ready_by: ready_by(&leg.spec.launch),
     }
 }
 
 fn action(state: &StackState, Work { leg, survey }: &Work) -> (Action, Vec<String>) {
+    match leg.kind {
+        RolloutKind::Update | RolloutKind::Rollback => {}
+        _ if survey.retry == 0 => return (Action::Keep, Vec::new()),
+        RolloutKind::Restart => return (Action::Restart, Vec::new()),
+        RolloutKind::Start => return (Action::Start, Vec::new()),
+        RolloutKind::Stop => return (Action::Stop, Vec::new()),
+    }
     let Some(before) = state.current_service(&leg.name) else { return (Action::Create, Vec::new()) };
     let pins = state.occupied(&leg.name).flat_map(|slot| slot.pins());
     let running =
@@ -242,8 +249,9 @@ pub(crate) fn warnings(
         }
         warnings.extend(unprotected_calls(work, leg));
     }
-    let changing =
-        work.values().filter(|work| !work.is_empty() && work.changes(state) && !work.leg.goes_back);
+    let changing = work
+        .values()
+        .filter(|work| !work.is_empty() && work.changes(state) && work.leg.kind == RolloutKind::Update);
     let legs: Vec<&Leg> = changing.map(|work| &work.leg).filter(|_| state.last_good().is_some()).collect();
     for (name, why) in keep::to_keep(state, &legs, |_| true) {
         warnings.push(format!(

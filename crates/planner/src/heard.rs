@@ -50,9 +50,9 @@ impl Heard {
         pin.completed || self.pin_state(slot, pin) == Some(PinState::Completed)
     }
 
-    /// Ready or completed: all that is asked of a pin.
+    /// Ready, completed, or stopped on request: all that is asked of a pin.
     pub fn is_up(&self, slot: &Slot, pin: Pin) -> bool {
-        self.is_ready(slot, pin) || self.is_completed(slot, pin)
+        slot.stopped || self.is_ready(slot, pin) || self.is_completed(slot, pin)
     }
 
     pub(crate) fn is_current_up(&self, slot: &Slot) -> bool {
@@ -65,7 +65,7 @@ impl Heard {
 
     /// The node follows the slot's latest assignment, and all that left the slot has ended.
     pub(crate) fn is_quiet(&self, slot: &Slot) -> bool {
-        let is_wanted = |instance: &Instance| slot.pins().any(|pin| pin.id == instance.pin);
+        let is_wanted = |instance: &Instance| !slot.stopped && slot.pins().any(|pin| pin.id == instance.pin);
         self.slots.get(&slot.name).is_some_and(|report| {
             report.generation >= slot.generation
                 && report.instances.iter().all(|instance| instance.end.is_some() || is_wanted(instance))

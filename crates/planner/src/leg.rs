@@ -4,8 +4,9 @@ use std::collections::BTreeSet;
 
 use model::api::ServiceProgress;
 use model::policy::{Order, UpdatePolicy};
-use model::rollout::{Direction, Rollout, ServiceRollout};
+use model::rollout::{Direction, Rollout, RolloutKind, ServiceRollout};
 use model::slot::{Move, MoveKind, MoveState, Pin, Slot};
+use model::slot_ranges::SlotRanges;
 use model::spec::ServiceSpec;
 use model::stack::Target;
 use model::{Generation, Millis, RevisionNumber, RolloutId, ServiceName, Timestamp};
@@ -14,6 +15,7 @@ use crate::{Heard, StackState};
 
 pub(crate) struct Leg {
     pub rollout: RolloutId,
+    pub kind: RolloutKind,
     pub direction: Direction,
     pub name: ServiceName,
     pub target: Target,
@@ -26,10 +28,11 @@ pub(crate) struct Leg {
     pub canary: bool,
     /// Whether it goes forward to another count of the same launch as on the way back.
     pub only_resizes: bool,
-    /// The revisions that have the target's launch.
+    /// The revisions that have the target's launch. For a kind that changes no revision, all.
     same: BTreeSet<RevisionNumber>,
     /// Pins up to this generation were there when a rollout last ended well.
     settled: Generation,
+    slots: Option<SlotRanges>,
 }
 
 /// How many slots a leg has to change.
@@ -66,10 +69,15 @@ impl Leg {
         let goes_back = rollout.goes_back() && !rollout.kept.contains(name);
         let policy = if goes_back { &spec.rollback } else { &spec.update };
         let (order, order_reason) = order(spec, policy);
-        let same = state.revisions_with(name, &spec.launch);
+        let same = match rollout.kind.changes_revision() {
+            true => state.revisions_with(name, &spec.launch),
+            false => state.revisions.keys().copied().collect(),
+        };
         let origin = state.stack.origins.get(name).filter(|origin| same.contains(&origin.revision));
         Self {
             rollout: rollout.id,
+            kind: rollout.kind,
+            slots: rollout.slots.clone(),
             direction: rollout.direction,
             name: name.clone(),
             target,
@@ -82,7 +90,9 @@ impl Leg {
                 && spec.canary
                 && policy.monitor > Millis::ZERO
                 && state.stack.origins.contains_key(name),
-            only_resizes: !goes_back && origin.is_some_and(|origin| origin.replicas != target.replicas),
+            only_resizes: rollout.kind == RolloutKind::Update
+                && !goes_back
+                && origin.is_some_and(|origin| origin.replicas != target.replicas),
             same,
             settled: state.stack.settled,
         }
@@ -130,8 +140,14 @@ impl Leg {
         state.occupied(&self.name).filter(|slot| !self.is_leaving(slot))
     }
 
-    /// A rollback after a failure answers only for the slots that moved.
+    /// A rollback after a failure answers only for the slots that moved, and the other kinds for those chosen.
     pub fn leaves_alone(&self, slot: &Slot) -> bool {
+        if !self.kind.changes_revision() {
+            let is_chosen = self.slots.as_ref().is_none_or(|slots| slots.contains(slot.name.number));
+            return !is_chosen
+                || (self.kind == RolloutKind::Stop
+                    && self.own_move(slot).is_some_and(|m| m.kind == MoveKind::Restore));
+        }
         self.goes_back && self.direction == Direction::Back && slot.pins().all(|pin| pin.id <= self.settled)
     }
 
@@ -150,19 +166,28 @@ impl Leg {
         let ready_at = heard.latest(slot, pin).and_then(|instance| instance.ready_at);
         let outlasted = ready_at
             .is_some_and(|at| heard.as_of.since(self.monitored_from(heard, at)) >= self.policy.monitor);
-        heard.is_completed(slot, pin) || (heard.is_ready(slot, pin) && (cleared || outlasted))
+        slot.stopped || heard.is_completed(slot, pin) || (heard.is_ready(slot, pin) && (cleared || outlasted))
     }
 
     /// Untouched by this leg, and not as it should be.
     pub fn needs_move(&self, heard: &Heard, slot: &Slot) -> bool {
         let is_clean =
             |pin| self.is_on_target(pin) && slot.previous.is_none() && self.is_proven(heard, slot, pin);
-        self.own_move(slot).is_none() && !self.leaves_alone(slot) && !slot.current.is_some_and(is_clean)
+        let is_due = match self.kind {
+            RolloutKind::Update | RolloutKind::Rollback => !slot.current.is_some_and(is_clean),
+            RolloutKind::Restart => true,
+            RolloutKind::Start => slot.stopped || !heard.is_available(slot),
+            // Completed work has nothing to stop, and a later `start` must not repeat it.
+            RolloutKind::Stop => {
+                !slot.stopped && !slot.current.is_some_and(|pin| heard.is_completed(slot, pin))
+            }
+        };
+        is_due && self.own_move(slot).is_none() && !self.leaves_alone(slot)
     }
 
     /// The slots that are one too many, given those already marked to go.
     pub fn excess<'a>(&'a self, state: &'a StackState, heard: &Heard) -> Vec<&'a Slot> {
-        let mut slots: Vec<_> = self.wanted(state).collect();
+        let mut slots: Vec<_> = self.wanted(state).filter(|_| self.kind.changes_revision()).collect();
         // Data belongs to a slot's number, so a stateful service always has the numbers from 1 up.
         if self.spec.launch.is_stateful() {
             slots.retain(|slot| slot.name.number.0 > self.target.replicas);
@@ -171,7 +196,9 @@ impl Leg {
         if slots.len() <= self.target.replicas as usize {
             return Vec::new();
         }
-        slots.sort_by_key(|slot| (self.goes_back && !self.leaves_alone(slot), !heard.is_available(slot)));
+        slots.sort_by_key(|slot| {
+            (self.goes_back && !self.leaves_alone(slot), slot.stopped || !heard.is_available(slot))
+        });
         slots.split_off(self.target.replicas as usize)
     }
 
@@ -187,7 +214,12 @@ impl Leg {
                 *(if same { &mut survey.retry } else { &mut survey.replace }) += 1;
             }
         }
-        Survey { add: self.target.replicas.saturating_sub(survey.occupied - survey.remove), ..survey }
+        Survey { add: self.missing(survey.occupied - survey.remove), ..survey }
+    }
+
+    /// How many slots to add to so many.
+    pub fn missing(&self, wanted: u32) -> u32 {
+        if self.kind.changes_revision() { self.target.replicas.saturating_sub(wanted) } else { 0 }
     }
 
     /// A slot that was down before a resize is no reason to take the new ones away again.
@@ -231,8 +263,8 @@ pub fn progress(
     let (mut ready, mut failed) = (0, 0);
     if let Some(leg) = Leg::of(state, rollout, service) {
         for slot in leg.wanted(state) {
-            ready +=
-                u32::from(slot.current.is_some_and(|pin| leg.is_on_target(pin) && heard.is_up(slot, pin)));
+            let is_ready = |pin| leg.is_on_target(pin) && heard.is_up(slot, pin);
+            ready += u32::from(!slot.stopped && slot.current.is_some_and(is_ready));
             failed += u32::from(leg.has_failed(slot));
         }
     }

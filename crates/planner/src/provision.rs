@@ -77,6 +77,7 @@ pub(crate) fn upcoming(state: &StackState) -> BTreeMap<SlotName, Upcoming> {
         };
         let waits = |slot: &&Slot| {
             leg.own_move(slot).is_none()
+                && !slot.stopped
                 && !leg.leaves_alone(slot)
                 && !slot.pins().any(|pin| leg.is_on_target(pin))
         };

@@ -2,7 +2,7 @@
 
 use model::instance::{InstanceState, StopReason};
 use model::policy::{FailureAction, Order};
-use model::rollout::{Direction, Failure, Phase, Rollout, ServiceRollout};
+use model::rollout::{Direction, Failure, Phase, Rollout, RolloutKind, ServiceRollout};
 use model::slot::{MoveState, Slot};
 use model::spec::{Completion, Condition};
 use model::wait::Wait;
@@ -133,7 +133,9 @@ impl Round {
         }
         let is_required = |name| service.after.contains(name) && !leg.spec.optional.contains(name);
         for (other, other_leg) in self.legs().filter(|(other, _)| is_required(&other.name)) {
-            if let Some(why) = unusable(journal, other, other_leg).filter(|_| !self.rollout.goes_back()) {
+            if let Some(why) = unusable(journal, other, other_leg)
+                .filter(|_| !self.rollout.goes_back() && leg.kind != RolloutKind::Stop)
+            {
                 let reason = format!("{why}, and {} depends on it", service.name);
                 let action = if self.legs().any(|(s, _)| s.changed) {
                     FailureAction::Rollback
@@ -261,6 +263,9 @@ fn unusable(journal: &Journal, service: &ServiceRollout, leg: &Leg) -> Option<St
 
 /// Why the service's failure action fires, if it does.
 fn breach(journal: &mut Journal, service: &ServiceRollout, leg: &Leg) -> Option<String> {
+    if leg.kind == RolloutKind::Stop {
+        return None;
+    }
     let counted = || failures(journal, leg).filter(|(slot, _)| leg.answers_for(slot));
     let count = u32::try_from(counted().count()).unwrap_or(u32::MAX);
     if let Some((_, first)) = counted().min_by_key(|(_, failure)| failure.at)
@@ -290,6 +295,9 @@ fn setback(journal: &Journal, service: &ServiceRollout, leg: &Leg) -> Option<Str
         slot.current.is_some_and(|pin| leg.is_on_target(pin) && leg.is_proven(journal.heard, slot, pin))
     };
     let (slot, failure) = failures(journal, leg).find(|(slot, _)| !has_recovered(slot))?;
+    if leg.kind == RolloutKind::Stop {
+        return Some(format!("{failure} after it was started by hand; the other slots have stopped"));
+    }
     if !leg.answers_for(slot) {
         return Some(format!("{failure}; the new count stands"));
     }

@@ -4,16 +4,16 @@ use model::event::EventKind;
 use model::instance::StopReason;
 use model::node::PinState;
 use model::policy::Order;
-use model::rollout::Phase;
+use model::rollout::{Phase, RolloutKind};
 use model::slot::{MoveKind, MoveState, Slot};
 use model::spec::Completion;
 use model::wait::Wait;
 use model::{Millis, Timestamp};
 
-use crate::Change;
 use crate::journal::Journal;
 use crate::leg::Leg;
 use crate::take_up::{add_slots, restore, take_up, vacate};
+use crate::{Change, run_state};
 
 /// Marks the slots that will go, so that the choice holds. Returns the first phase.
 pub(crate) fn begin(journal: &mut Journal, leg: &Leg) -> Phase {
@@ -24,7 +24,7 @@ pub(crate) fn begin(journal: &mut Journal, leg: &Leg) -> Phase {
         journal.end_step();
     }
     let replaces = leg.wanted(journal.state).any(|slot| slot.pins().any(|pin| !leg.is_on_target(pin)));
-    if leg.canary && replaces { Phase::Canary } else { Phase::Rolling }
+    if leg.canary && (replaces || leg.kind == RolloutKind::Restart) { Phase::Canary } else { Phase::Rolling }
 }
 
 /// Returns the phase that the service is in afterwards.
@@ -88,7 +88,7 @@ fn take_up_next(journal: &mut Journal, leg: &Leg, phase: Phase, began_at: Timest
     // What is down loses nothing by going first, and what is half moved is finished before more is begun.
     queue.sort_by_key(|slot| {
         (
-            leg.restorable(heard, slot).is_none(),
+            leg.restorable(heard, slot).is_none() && !slot.stopped,
             heard.is_available(slot),
             slot.pins().all(|pin| !leg.is_on_target(pin)),
         )
@@ -96,7 +96,9 @@ fn take_up_next(journal: &mut Journal, leg: &Leg, phase: Phase, began_at: Timest
     let queue: Vec<_> = queue.into_iter().map(|slot| slot.name.clone()).collect();
 
     let (mut in_progress, delayed_until) = places_taken(journal, leg, phase);
-    let mut down = if leg.order == Order::StopFirst { slots_down(journal, leg, began_at) } else { 0 };
+    let takes_down =
+        leg.order == Order::StopFirst && !matches!(leg.kind, RolloutKind::Start | RolloutKind::Stop);
+    let mut down = if takes_down { slots_down(journal, leg, began_at) } else { 0 };
     let kind = if phase == Phase::Canary { MoveKind::Canary } else { MoveKind::Replace };
     for name in queue {
         let Some(slot) = journal.state.slots.get(&name).cloned() else { continue };
@@ -104,7 +106,12 @@ fn take_up_next(journal: &mut Journal, leg: &Leg, phase: Phase, began_at: Timest
             restore(journal, leg, slot, pin);
             continue;
         }
-        let goes_down = leg.order == Order::StopFirst && heard.is_available(&slot);
+        if slot.stopped && leg.kind.changes_revision() {
+            take_up(journal, leg, slot, MoveKind::Restore);
+            continue;
+        }
+        let is_replaced = leg.kind != RolloutKind::Stop && !slot.stopped;
+        let goes_down = leg.order == Order::StopFirst && is_replaced && heard.is_available(&slot);
         if in_progress >= leg.parallelism() || (goes_down && down >= leg.parallelism()) {
             if let Some(until) = delayed_until {
                 journal.wait(&leg.name, Wait::Delay { until });
@@ -113,7 +120,10 @@ fn take_up_next(journal: &mut Journal, leg: &Leg, phase: Phase, began_at: Timest
         }
         in_progress += 1;
         down += usize::from(goes_down);
-        take_up(journal, leg, slot, kind);
+        match leg.kind {
+            RolloutKind::Stop => run_state::stop(journal, leg, slot),
+            _ => take_up(journal, leg, slot, kind),
+        }
     }
     false
 }
@@ -123,7 +133,7 @@ fn places_taken(journal: &mut Journal, leg: &Leg, phase: Phase) -> (usize, Optio
     let (mut taken, mut finished) = (0, Vec::new());
     for own in leg.wanted(journal.state).filter_map(|slot| leg.own_move(slot)) {
         match &own.state {
-            _ if !matches!(own.kind, MoveKind::Replace | MoveKind::Canary) => {}
+            _ if !matches!(own.kind, MoveKind::Replace | MoveKind::Canary | MoveKind::Stop) => {}
             MoveState::Failed(failure) => finished.push(failure.at),
             MoveState::Monitoring { ready_at } | MoveState::Complete { ready_at }
                 if phase != Phase::Canary =>
@@ -165,7 +175,9 @@ pub(crate) fn wait_for_moves(journal: &mut Journal, leg: &Leg, phase: Phase) -> 
         let is_held =
             slot.current.is_some_and(|pin| journal.heard.pin_state(slot, pin) == Some(PinState::Held));
         match own.state {
-            MoveState::Starting if is_held => waits.push(Wait::Stop { slot: name }),
+            MoveState::Starting if is_held || own.kind == MoveKind::Stop => {
+                waits.push(Wait::Stop { slot: name })
+            }
             MoveState::Starting if leg.spec.launch.completion == Completion::Required => {
                 waits.push(Wait::Completion { slot: name, until });
             }

@@ -4,6 +4,7 @@ use model::event::EventKind;
 use model::instance::StopReason;
 use model::node::PinState;
 use model::policy::Order;
+use model::rollout::RolloutKind;
 use model::slot::{Move, MoveKind, MoveState, Pin, Slot};
 use model::{SlotName, SlotNumber, Timestamp};
 
@@ -13,12 +14,18 @@ use crate::leg::Leg;
 
 impl Leg {
     pub fn stop_reason(&self) -> StopReason {
-        if self.goes_back { StopReason::RolledBack } else { StopReason::Replaced }
+        match self.kind {
+            _ if self.goes_back => StopReason::RolledBack,
+            RolloutKind::Restart | RolloutKind::Start => StopReason::Restarted,
+            _ => StopReason::Replaced,
+        }
     }
 
     /// A pin of the slot that is on the target and has nothing left to prove.
     pub fn restorable(&self, heard: &Heard, slot: &Slot) -> Option<Pin> {
-        slot.pins().find(|&pin| self.is_on_target(pin) && self.is_proven(heard, slot, pin))
+        slot.pins()
+            .filter(|_| self.kind.changes_revision())
+            .find(|&pin| self.is_on_target(pin) && self.is_proven(heard, slot, pin))
     }
 
     /// A pin on the target that an earlier rollout started, and that may yet make it.
@@ -30,7 +37,8 @@ impl Leg {
         };
         let may_make_it =
             |pin| heard.is_up(slot, pin) || (slot.current == Some(pin) && !failed && is_starting(pin));
-        slot.pins().find(|&pin| self.is_on_target(pin) && may_make_it(pin))
+        let may_adopt = self.kind != RolloutKind::Restart && !slot.stopped;
+        slot.pins().find(|&pin| may_adopt && self.is_on_target(pin) && may_make_it(pin))
     }
 }
 
@@ -38,7 +46,11 @@ impl Leg {
 pub(crate) fn restore(journal: &mut Journal, leg: &Leg, slot: Slot, pin: Pin) {
     let own =
         leg.new_move(MoveKind::Restore, journal.now, MoveState::Complete { ready_at: Timestamp::default() });
-    let what = if pin.completed { "does not repeat its completed work on" } else { "stays on" };
+    let what = match (slot.stopped, pin.completed) {
+        (true, _) => "stays stopped, and will start on",
+        (false, true) => "does not repeat its completed work on",
+        (false, false) => "stays on",
+    };
     journal.slot_event(EventKind::SlotTakenUp, &slot.name, format!("{what} revision {}", pin.revision));
     journal.repin(Slot { last_move: Some(own), ..slot }, Some(pin), None, leg.stop_reason());
     journal.end_step();
@@ -55,19 +67,22 @@ pub(crate) fn take_up(journal: &mut Journal, leg: &Leg, slot: Slot, kind: MoveKi
         exclusive: leg.order == Order::StopFirst,
         completed: leg.goes_back && slot.completed.iter().any(|&done| leg.has_same_launch(done)),
     };
-    if fresh.completed {
+    if fresh.completed || (slot.stopped && leg.kind.changes_revision()) {
         return restore(journal, leg, slot, fresh);
     }
     let adopted = leg.adoptable(heard, &slot);
     let pin = adopted.unwrap_or(fresh);
     // Of two that serve, the older has proved more.
     let mut others = slot.previous.into_iter().chain(slot.current).filter(|other| other.id != pin.id);
-    let previous = others.find(|&other| leg.order == Order::StartFirst && heard.is_ready(&slot, other));
+    let previous =
+        others.find(|&other| leg.order == Order::StartFirst && !slot.stopped && heard.is_ready(&slot, other));
 
     let attempt = heard.latest(&slot, pin).map_or(1, |instance| instance.attempt);
     let own = Move { attempt, ..leg.new_move(kind, journal.now, MoveState::Starting) };
     let what = match (slot.current, adopted) {
         (None, _) => "starts on",
+        _ if slot.stopped => "starts on",
+        _ if leg.kind == RolloutKind::Restart => "restarts on",
         (_, Some(_)) => "is already on its way to",
         (Some(old), None) if leg.is_on_target(old) => "is tried again on",
         _ if leg.goes_back => "goes back to",
@@ -79,13 +94,15 @@ pub(crate) fn take_up(journal: &mut Journal, leg: &Leg, slot: Slot, kind: MoveKi
         &slot.name,
         format!("{what} revision {}{batch}", pin.revision),
     );
-    journal.repin(Slot { last_move: Some(own), ..slot }, Some(pin), previous, leg.stop_reason());
+    // An instance that `stop` is still ending keeps that reason.
+    let why = if slot.stopped { slot.stop_reason } else { leg.stop_reason() };
+    journal.repin(Slot { stopped: false, last_move: Some(own), ..slot }, Some(pin), previous, why);
     journal.end_step();
 }
 
 /// Fills the lowest free numbers, all at once.
 pub(crate) fn add_slots(journal: &mut Journal, leg: &Leg) {
-    let missing = (leg.target.replicas as usize).saturating_sub(leg.wanted(journal.state).count());
+    let missing = leg.missing(u32::try_from(leg.wanted(journal.state).count()).unwrap_or(u32::MAX)) as usize;
     let slot = |number| {
         let name = SlotName { service: leg.name.clone(), number: SlotNumber(number) };
         journal.state.slots.get(&name).cloned().unwrap_or_else(|| Slot::vacant(name))
@@ -98,6 +115,6 @@ pub(crate) fn add_slots(journal: &mut Journal, leg: &Leg) {
 
 pub(crate) fn vacate(journal: &mut Journal, slot: Slot, why: StopReason) {
     journal.slot_event(EventKind::SlotRemoved, &slot.name, "is no longer wanted");
-    journal.repin(slot, None, None, why);
+    journal.repin(Slot { stopped: false, ..slot }, None, None, why);
     journal.end_step();
 }

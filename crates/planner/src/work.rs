@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use model::ServiceName;
-use model::rollout::{Direction, Phase, Rollout, ServiceRollout};
+use model::rollout::{Direction, Phase, Rollout, RolloutKind, ServiceRollout};
 use model::spec::ServiceSpec;
 use model::stack::Target;
 
@@ -40,7 +40,12 @@ impl Work {
         let as_before = origin.is_some_and(|origin| {
             origin.replicas == self.leg.target.replicas && self.leg.has_same_launch(origin.revision)
         });
-        !as_before || self.survey.replace + self.survey.add + self.survey.remove > 0
+        // A restart that was superseded may have left a slot with two instances.
+        let overlaps = state.occupied(&self.leg.name).any(|slot| slot.previous.is_some());
+        !self.leg.kind.changes_revision()
+            || overlaps
+            || !as_before
+            || self.survey.replace + self.survey.add + self.survey.remove > 0
     }
 }
 
@@ -54,13 +59,17 @@ pub(crate) fn arrange(
     specs: &BTreeMap<ServiceName, &ServiceSpec>,
     work: &BTreeMap<ServiceName, Work>,
 ) -> Vec<ServiceRollout> {
-    let is_removed = |name: &ServiceName| !specs.contains_key(name) && state.occupied(name).next().is_some();
+    let is_removed = |name: &ServiceName| {
+        rollout.kind.changes_revision() && !specs.contains_key(name) && state.occupied(name).next().is_some()
+    };
     let removed: BTreeSet<ServiceName> = state.service_names().into_iter().filter(is_removed).collect();
     let removed_specs = removed.iter().filter_map(|name| Some((name, state.current_service(name)?)));
     let dependencies = Dependencies::new(specs.iter().map(|(name, spec)| (name, *spec)).chain(removed_specs));
 
     let mut order = dependencies.order();
-    if rollout.goes_back() {
+    if rollout.kind == RolloutKind::Stop {
+        order.reverse();
+    } else if rollout.goes_back() {
         // In reverse, except that what is down comes first: its dependents may need it to get ready.
         let is_down = |name: &ServiceName| {
             specs.contains_key(name) && !state.occupied(name).any(|s| heard.is_available(s))

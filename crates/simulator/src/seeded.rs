@@ -1,8 +1,9 @@
 //! Makes up a stack, commands and faults from a seed, then stops the faults and demands an end.
 
 use fastrand::Rng;
+use model::api::Steer;
 use model::policy::{FailureAction, Order, RestartCondition, RestartPolicy, UpdatePolicy};
-use model::rollout::RolloutState;
+use model::rollout::{RolloutKind, RolloutState};
 use model::spec::Completion;
 use model::{Millis, SlotName, SlotNumber};
 use planner::Command;
@@ -32,7 +33,13 @@ pub fn run(seed: u64, tracing: bool) -> Vec<RolloutState> {
     }
     let faults = run.pick(&[0, 1, 2, 4]);
     for _ in 0..run.rng.u32(2..=6) {
-        run.command();
+        if run.chance(80) {
+            run.command();
+        }
+        while run.chance(30) {
+            run.pause();
+            run.operate();
+        }
         for _ in 0..run.rng.u32(0..=faults) {
             run.pause();
             run.fault();
@@ -174,6 +181,7 @@ impl Run {
         let mut request = self.world.request(&file.iter().collect::<Vec<_>>());
         request.spec.stop_first_parallelism = self.pick(&[1, 1, 1, 1, 1, 1, 2, 0]);
         (request.remove_orphans, request.force_recreate) = (self.chance(50), self.chance(5));
+        request.paused = self.chance(4);
         if self.chance(10) {
             (request.services, request.no_deps) = (vec![self.pick(&file).name], self.chance(50));
         }
@@ -191,6 +199,27 @@ impl Run {
             self.world.send(Request::Command(command.clone()));
         }
         self.world.send(Request::Command(command));
+    }
+
+    /// One of the commands that operate a stack and change no revision.
+    fn operate(&mut self) {
+        let service = self.pick(&self.file()).name;
+        let services = if self.chance(70) { vec![service.as_str()] } else { Vec::new() };
+        let slots = self.pick(&[None, None, Some("1"), Some("2-3")]).filter(|_| !services.is_empty());
+        let command = match self.rng.u32(0..10) {
+            0..2 => self.world.slots_command(RolloutKind::Restart, &services, slots),
+            2..4 => self.world.slots_command(RolloutKind::Start, &services, slots),
+            4..6 => self.world.slots_command(RolloutKind::Stop, &services, slots),
+            _ => Command::Steer(self.pick(&[
+                Steer::Pause,
+                Steer::Pause,
+                Steer::Resume,
+                Steer::Resume,
+                Steer::Abort,
+            ])),
+        };
+        self.world.trace(format_args!("> {command:?}"));
+        self.send(command);
     }
 
     fn command(&mut self) {

@@ -1,7 +1,7 @@
 //! What a person can ask of a world, and see in it.
 
-use model::api::{Accepted, ApiError, Plan, RollbackRequest, ScaleRequest, UpRequest};
-use model::rollout::Rollout;
+use model::api::{Accepted, ApiError, Plan, RollbackRequest, ScaleRequest, SlotsRequest, Steer, UpRequest};
+use model::rollout::{Rollout, RolloutKind};
 use model::routes::Route;
 use model::spec::StackSpec;
 use model::{RevisionNumber, SlotName, SlotNumber, Timestamp};
@@ -28,6 +28,7 @@ impl World {
             no_deps: false,
             force_recreate: false,
             remove_orphans: false,
+            paused: false,
             files: Default::default(),
             engine: None,
             inactive: Vec::new(),
@@ -49,6 +50,20 @@ impl World {
             request: self.request_id(),
             replicas: [(name(service), replicas)].into(),
         })
+    }
+
+    pub fn slots_command(&mut self, kind: RolloutKind, services: &[&str], slots: Option<&str>) -> Command {
+        let services = services.iter().map(|service| name(service)).collect();
+        Command::Slots(kind, SlotsRequest { request: self.request_id(), services, slots: slots.map(name) })
+    }
+
+    pub fn slots(&mut self, kind: RolloutKind, services: &[&str], slots: Option<&str>) -> u8 {
+        let command = self.slots_command(kind, services, slots);
+        self.run(command)
+    }
+
+    pub fn steer(&mut self, steer: Steer) -> u8 {
+        self.run(Command::Steer(steer))
     }
 
     /// Does not wait for the answer.

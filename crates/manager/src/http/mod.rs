@@ -5,14 +5,15 @@ mod extract;
 mod streams;
 
 use axum::extract::{DefaultBodyLimit, State};
-use axum::routing::{get, post, put};
+use axum::routing::{MethodRouter, get, post, put};
 use axum::{Json, Router};
 use model::StackName;
 use model::api::{
-    Accepted, ApiError, ErrorKind, History, Plan, RollbackRequest, ScaleRequest, StackStatus, StackSummary,
-    UpRequest,
+    Accepted, ApiError, ErrorKind, History, Plan, RollbackRequest, ScaleRequest, SlotsRequest, StackStatus,
+    StackSummary, Steer, UpRequest,
 };
 use model::limits::REQUEST_BYTES;
+use model::rollout::RolloutKind;
 use planner::Command;
 use serde::{Deserialize, Serialize};
 
@@ -33,6 +34,12 @@ pub fn router(manager: Manager) -> Router {
         .route("/v1/stacks/{stack}/up", post(up))
         .route("/v1/stacks/{stack}/rollback", post(rollback))
         .route("/v1/stacks/{stack}/scale", post(scale))
+        .route("/v1/stacks/{stack}/restart", slots(RolloutKind::Restart))
+        .route("/v1/stacks/{stack}/start", slots(RolloutKind::Start))
+        .route("/v1/stacks/{stack}/stop", slots(RolloutKind::Stop))
+        .route("/v1/stacks/{stack}/pause", steer(Steer::Pause))
+        .route("/v1/stacks/{stack}/resume", steer(Steer::Resume))
+        .route("/v1/stacks/{stack}/abort", steer(Steer::Abort))
         .route("/v1/stacks/{stack}/history", get(history))
         .route("/v1/stacks/{stack}/rollouts/{id}/progress", get(streams::progress))
         .route("/v1/stacks/{stack}/events", get(streams::events))
@@ -103,6 +110,18 @@ async fn scale(
     Body(request): Body<ScaleRequest>,
 ) -> Answer<Accepted> {
     submit(&manager, stack, Command::Scale(request)).await
+}
+
+fn slots(kind: RolloutKind) -> MethodRouter<Manager> {
+    post(async move |State(manager): State<Manager>, Segments(stack), Body(request): Body<SlotsRequest>| {
+        submit(&manager, stack, Command::Slots(kind, request)).await
+    })
+}
+
+fn steer(steer: Steer) -> MethodRouter<Manager> {
+    post(async move |State(manager): State<Manager>, Segments(stack)| {
+        submit(&manager, stack, Command::Steer(steer)).await
+    })
 }
 
 #[derive(Deserialize)]

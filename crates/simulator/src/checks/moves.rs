@@ -2,7 +2,7 @@
 
 use model::instance::Exit;
 use model::policy::FailureAction;
-use model::rollout::{Direction, Phase};
+use model::rollout::{Direction, Phase, RolloutKind, RolloutState};
 use model::slot::{Move, MoveKind, MoveState, Slot};
 use model::spec::{Completion, Condition};
 
@@ -13,7 +13,7 @@ impl Checks {
     pub(super) fn slot_changed(&mut self, old: &Slot, new: &Slot, scene: Scene) {
         let rollout = scene.state.unfinished_rollout();
         let terms = rollout.and_then(|rollout| Terms::of(scene.state, rollout, &new.name.service));
-        self.note_pins(new, terms.as_ref(), scene);
+        self.note_pins(old, new, terms.as_ref(), scene);
         let Some(terms) = terms else {
             let is_wanted = scene.state.stack.targets.contains_key(&new.name.service);
             let is_stopped = old.current.is_some() && new.current.is_none();
@@ -21,14 +21,25 @@ impl Checks {
             assert!(may_stop || !is_stopped, "availability: {} was stopped by no rollout", new.name);
             return;
         };
-        if terms.has_failed(new) {
+        if terms.has_failed(new) || new.stopped {
             self.excuse(&new.name);
         }
         // A rollout that gives up settles each overlap, and drops that slot's move as it does.
         if new.last_move.is_none() && old.previous.is_some() {
             return;
         }
-        assert!(!terms.has_failed(old) || terms.has_failed(new), "failure counts: {} lost its", new.name);
+        assert!(
+            old.stopped == new.stopped || new.current.is_none() || !terms.rollout.kind.changes_revision(),
+            "run state: an update changed that of {}",
+            new.name
+        );
+        // Only a person can ask for a failed slot to be tried again.
+        let is_forgiven = terms.rollout.state == RolloutState::Paused && !terms.rollout.held;
+        assert!(
+            !terms.has_failed(old) || terms.has_failed(new) || is_forgiven,
+            "failure counts: {} lost its",
+            new.name
+        );
         self.availability(old, new, &terms, scene);
         self.spares_the_innocent(old, new, &terms, scene);
         self.first_batch(old, new, &terms, scene);
@@ -50,12 +61,16 @@ impl Checks {
         }
     }
 
-    fn note_pins(&mut self, slot: &Slot, terms: Option<&Terms>, scene: Scene) {
+    fn note_pins(&mut self, old: &Slot, slot: &Slot, terms: Option<&Terms>, scene: Scene) {
         for pin in slot.pins() {
             let launch = scene.launch(&slot.name, pin);
             let facts = self.pins.entry(pin.id).or_insert_with(|| {
                 let Some(terms) = terms else { panic!("pinning: {} got a pin from no rollout", slot.name) };
-                assert!(*launch == terms.spec.launch, "pinning: {} got a pin that is off target", slot.name);
+                let wanted = match old.current.filter(|_| !terms.rollout.kind.changes_revision()) {
+                    Some(before) => scene.launch(&slot.name, before),
+                    None => &terms.spec.launch,
+                };
+                assert!(launch == wanted, "pinning: {} got a pin that is off target", slot.name);
                 let ran_before = slot.completed.iter().any(|&revision| {
                     scene.state.service(revision, &slot.name.service).is_some_and(|s| s.launch == *launch)
                 });
@@ -80,12 +95,16 @@ impl Checks {
     }
 
     fn availability(&self, old: &Slot, new: &Slot, terms: &Terms, scene: Scene) {
-        if !scene.is_serving(old) || scene.is_up(new) || has_just_failed(old, new, terms) {
+        if old.stopped || !scene.is_serving(old) || scene.is_up(new) || has_just_failed(old, new, terms) {
             return;
         }
         let name = &new.name;
         let allowed = if terms.is_stop_first { terms.parallelism } else { 0 };
-        let is_excused = |slot: &Slot| terms.has_failed(slot) || self.never_moved(slot, terms);
+        let is_excused = |slot: &Slot| {
+            terms.has_failed(slot)
+                || !terms.rollout.selects(slot.name.number)
+                || self.never_moved(slot, terms)
+        };
         let slots = || scene.state.occupied(&name.service);
         if new.current.is_none() {
             // A surplus slot need not wait for one that had been ready and has crashed since.
@@ -115,15 +134,20 @@ impl Checks {
             slot.pins()
                 .any(|pin| scene.heard.is_ready(slot, pin) && *scene.launch(name, pin) == terms.spec.launch)
         };
-        let is_dropped = serves_target(old) && new.current.is_some() && !serves_target(new);
+        let is_dropped = terms.rollout.kind.changes_revision()
+            && serves_target(old)
+            && new.current.is_some()
+            && !serves_target(new);
         assert!(!is_dropped || has_just_failed(old, new, terms), "needless: {name} was ready on the target");
     }
 
     /// Until some process has shown that the release lasts, one batch at most runs it, beside its old instances.
     fn first_batch(&self, old: &Slot, new: &Slot, terms: &Terms, scene: Scene) {
         let service = &new.name.service;
-        let applies =
-            terms.spec.canary && !terms.rollout.goes_back() && self.settled_targets.contains_key(service);
+        let applies = terms.rollout.kind == RolloutKind::Update
+            && terms.spec.canary
+            && !terms.rollout.goes_back()
+            && self.settled_targets.contains_key(service);
         let is_replacement = |slot: &Slot| {
             let is_open = |own: &Move| matches!(own.kind, MoveKind::Replace | MoveKind::Canary);
             terms.own(slot).is_some_and(is_open) && !terms.has_failed(slot)
@@ -151,7 +175,8 @@ fn has_lasted(process: &Process, terms: &Terms, scene: Scene) -> bool {
         (Completion::Required, _) => None,
         _ => process.ready_at.map(|at| at + terms.policy.monitor),
     };
-    lasts_at.is_some_and(|at| at <= scene.now.min(process.ended_at())) && process.launch == terms.spec.launch
+    lasts_at.is_some_and(|at| at <= scene.now.min(process.ended_at()))
+        && (process.launch == terms.spec.launch || !terms.rollout.kind.changes_revision())
 }
 
 fn has_just_failed(old: &Slot, new: &Slot, terms: &Terms) -> bool {
@@ -161,6 +186,10 @@ fn has_just_failed(old: &Slot, new: &Slot, terms: &Terms) -> bool {
 
 fn may_take_up(slot: &Slot, terms: &Terms, scene: Scene) {
     let name = &slot.name;
+    // It was started by hand, within a stop.
+    if terms.rollout.kind == RolloutKind::Stop {
+        return;
+    }
     assert!(terms.rollout.state.is_moving(), "pause: {name} was taken up while paused");
 
     let is_replacing = |slot: &&Slot| {
@@ -174,7 +203,18 @@ fn may_take_up(slot: &Slot, terms: &Terms, scene: Scene) {
         "parallelism: {name} makes {at_once} at once"
     );
 
-    let failed = scene.state.occupied(&name.service).filter(|slot| terms.has_failed(slot)).count() as u32;
+    // A resize answers for the slots that it adds, and not for those that were down before.
+    let is_resize = terms.rollout.kind == RolloutKind::Update
+        && terms.rollout.direction == Direction::Forward
+        && scene.state.stack.origins.get(&name.service).is_some_and(|origin| {
+            let before = scene.state.service(origin.revision, &name.service);
+            origin.replicas as usize != terms.replicas
+                && before.is_some_and(|spec| spec.launch == terms.spec.launch)
+        });
+    let counts = |slot: &&Slot| {
+        terms.has_failed(slot) && (!is_resize || terms.own(slot).is_some_and(|own| own.kind == MoveKind::Add))
+    };
+    let failed = scene.state.occupied(&name.service).filter(counts).count() as u32;
     let is_past = match terms.spec.max_failed_slots {
         Some(count) => failed >= count,
         None => {

@@ -1,8 +1,9 @@
 //! Rules for each stored change to a rollout: above all, that its outcome is true.
 
+use model::event::{Event, EventKind};
 use model::instance::Exit;
-use model::rollout::{Direction, Phase, Rollout, RolloutState};
-use model::slot::Slot;
+use model::rollout::{Direction, Phase, Rollout, RolloutKind, RolloutState};
+use model::slot::{MoveKind, Slot};
 use model::spec::Completion;
 
 use super::{Checks, Scene, Terms};
@@ -12,7 +13,11 @@ impl Checks {
         let id = new.id;
         if let Some(old) = old {
             assert!(!old.state.is_final(), "outcome: rollout {id} changed after it had ended");
-            assert!(new.failures.starts_with(&old.failures), "failure counts: rollout {id} lost a failure");
+            let is_forgiven = old.state == RolloutState::Paused && !old.held;
+            assert!(
+                is_forgiven || new.failures.starts_with(&old.failures),
+                "failure counts: rollout {id} lost a failure"
+            );
             let turned_forward = old.direction == Direction::Back && new.direction == Direction::Forward;
             assert!(!turned_forward, "outcome: rollout {id} rolled its rollback back");
         }
@@ -21,6 +26,8 @@ impl Checks {
                 self.lower_levels(new, scene);
                 self.takes_turns(new, scene);
             }
+            RolloutState::Succeeded if !new.kind.changes_revision() => run_states_are_as_asked(new, scene),
+            RolloutState::Paused if new.held => {}
             RolloutState::Succeeded => {
                 self.is_on_target(new, scene);
                 self.no_failure_went_uncounted(new, scene);
@@ -91,12 +98,19 @@ impl Checks {
 
     /// Where the file tolerates nothing, no first instance can have died young, whoever was looking.
     fn no_failure_went_uncounted(&self, rollout: &Rollout, scene: Scene) {
+        let was_resumed =
+            |event: &Event| event.rollout == Some(rollout.id) && event.kind == EventKind::RolloutResumed;
+        let since = scene
+            .state
+            .events
+            .values()
+            .rfind(|event| was_resumed(event))
+            .map_or(rollout.started_at, |event| event.at);
         for process in scene.machine.processes.iter().filter(|process| process.attempt == 1) {
             let Some((Exit::Code(1..), at)) = process.exit else { continue };
             let is_own =
                 |facts: &super::PinFacts| facts.rollout == rollout.id && facts.launch == process.launch;
-            let is_new =
-                process.started_at >= rollout.started_at && self.pins.get(&process.pin).is_some_and(is_own);
+            let is_new = process.started_at >= since && self.pins.get(&process.pin).is_some_and(is_own);
             let Some(terms) = Terms::of(scene.state, rollout, &process.slot().service).filter(|_| is_new)
             else {
                 continue;
@@ -112,5 +126,21 @@ impl Checks {
                 process.id
             );
         }
+    }
+}
+
+fn run_states_are_as_asked(rollout: &Rollout, scene: Scene) {
+    let slots = rollout.services.iter().flat_map(|service| scene.state.occupied(&service.name));
+    for slot in slots.filter(|slot| rollout.selects(slot.name.number)) {
+        let own = slot.last_move.as_ref().filter(|own| own.rollout == rollout.id);
+        let instances = scene.heard.slots.get(&slot.name).into_iter().flat_map(|report| &report.instances);
+        let runs = instances.into_iter().any(|instance| instance.end.is_none());
+        let is_so = match rollout.kind {
+            // Any other move is that of a slot started by hand.
+            RolloutKind::Stop => !runs || own.is_some_and(|own| own.kind != MoveKind::Stop),
+            RolloutKind::Restart => !slot.stopped && scene.is_up(slot) && own.is_some(),
+            _ => !slot.stopped && scene.is_up(slot),
+        };
+        assert!(is_so, "outcome: {}, but not {}", planner::summary(rollout), slot.name);
     }
 }

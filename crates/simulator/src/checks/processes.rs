@@ -62,7 +62,7 @@ impl Checks {
         for (name, target) in &scene.state.stack.targets {
             let spec = scene.state.service(target.revision, name);
             if spec.is_some_and(|spec| spec.launch.completion == Completion::Never) {
-                let down = scene.state.occupied(name).filter(|slot| !scene.is_serving(slot));
+                let down = scene.state.occupied(name).filter(|slot| slot.stopped || !scene.is_serving(slot));
                 let level = Level {
                     since: scene.heard.as_of,
                     replicas: target.replicas as usize,

@@ -70,6 +70,7 @@ impl Stack {
             no_deps: false,
             force_recreate: false,
             remove_orphans: false,
+            paused: false,
             inactive: Vec::new(),
             files: BTreeMap::new(),
             engine: None,

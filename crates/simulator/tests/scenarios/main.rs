@@ -10,8 +10,10 @@ mod jobs;
 mod plans;
 mod restarts;
 mod rollbacks;
+mod run_state;
 mod scaling;
 mod stacks;
+mod steering;
 mod updates;
 
 use model::policy::FailureAction;
