@@ -153,7 +153,7 @@ impl fmt::Display for EndCause {
             Self::Stopped(StopReason::OnRequest) => f.write_str("was stopped on request"),
             Self::Stopped(StopReason::ScaledDown) => f.write_str("was scaled down"),
             Self::Stopped(StopReason::Removed) => f.write_str("was removed"),
-            Self::Lost => f.write_str("was lost, as in a reboot"),
+            Self::Lost => f.write_str("was lost, as in a reboot or with its container"),
         }
     }
 }
