@@ -52,6 +52,8 @@ pub struct Assignment {
     pub hold_until: Option<Timestamp>,
     /// A rollout or `down` is at work on the slot. Only then may the agent stop what it has no record of.
     pub is_moving: bool,
+    /// A rollout is waiting for its instance, or monitoring it. No check of that may be put off.
+    pub is_judged: bool,
     /// The slot is next in line. The agent may prepare an instance for it, but starts nothing.
     pub upcoming: Option<Upcoming>,
 }

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use model::node::{AssignedPin, Assignment, Upcoming};
 use model::port::{Listen, Port};
-use model::slot::{MoveKind, Slot};
+use model::slot::{MoveKind, MoveState, Slot};
 use model::{SlotKey, Timestamp};
 
 use crate::provision::upcoming;
@@ -54,8 +54,17 @@ fn assignment(state: &StackState, slot: &Slot, upcoming: Option<&Upcoming>) -> O
         drain: state.current_service(service).or_else(last_spec).and_then(|spec| spec.drain),
         hold_until: hold_until(state, slot),
         is_moving: is_moving(state, slot),
+        is_judged: is_judged(state, slot),
         upcoming: upcoming.cloned(),
     })
+}
+
+fn is_judged(state: &StackState, slot: &Slot) -> bool {
+    let own = slot
+        .last_move
+        .as_ref()
+        .filter(|own| state.unfinished_rollout().is_some_and(|open| open.id == own.rollout));
+    own.is_some_and(|own| matches!(own.state, MoveState::Starting | MoveState::Monitoring { .. }))
 }
 
 fn is_moving(state: &StackState, slot: &Slot) -> bool {

@@ -9,7 +9,7 @@ use std::sync::Arc;
 
 use ipc::DataDir;
 use model::spec::{Driver, Launch};
-use model::{Digest, InstanceId, Millis, RevisionNumber};
+use model::{Digest, InstanceId, Millis, RevisionNumber, SlotKey};
 use store::Blobs;
 use supervisor::Supervisor;
 
@@ -129,6 +129,17 @@ impl Drivers {
     pub async fn forget(&self, id: &InstanceId) {
         if let Err(error) = self.supervisor.forget(id).await {
             tracing::debug!("the supervisor has not forgotten {id}: {error}");
+        }
+    }
+
+    pub fn set_judged(&self, key: &SlotKey, is_judged: bool) {
+        self.containers.set_judged(key, is_judged);
+    }
+
+    /// Comes before a check of an instance that passed the last one.
+    pub async fn make_way(&self, target: &Target) {
+        if target.launch.container().is_some() {
+            self.containers.make_way(&target.id.key).await;
         }
     }
 

@@ -4,6 +4,8 @@ mod network;
 mod schedule;
 
 use std::io;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use model::Timestamp;
@@ -84,7 +86,16 @@ pub async fn watch<F: Future<Output = ()>>(
         let Some(check) = &target.launch.healthcheck else { return };
         let health = Health::new(check, known, readiness == Readiness::Healthcheck, age());
         let timeout = schedule::or_default(check.timeout);
-        follow(health, age, || drivers.check(target, &check.command, timeout), &tell).await;
+        let has_just_passed = AtomicBool::new(false);
+        let probe = || async {
+            if has_just_passed.load(Relaxed) {
+                drivers.make_way(target).await;
+            }
+            let outcome = drivers.check(target, &check.command, timeout).await;
+            has_just_passed.store(outcome == Outcome::Passed, Relaxed);
+            outcome
+        };
+        follow(health, age, probe, &tell).await;
     };
     tokio::join!(gate, health);
 }

@@ -115,6 +115,7 @@ mod tests {
             drain: None,
             hold_until: None,
             is_moving: false,
+            is_judged: false,
             upcoming: None,
         }
     }

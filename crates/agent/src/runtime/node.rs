@@ -262,6 +262,7 @@ impl Node {
     }
 
     fn assign(&mut self, assignment: Assignment) {
+        self.drivers.set_judged(&assignment.key, assignment.is_judged);
         let (key, is_moving) = (assignment.key.clone(), assignment.is_moving);
         let upcoming = assignment.upcoming.clone();
         let slot = self.slots.entry(key.clone()).or_insert_with(|| Slot::new(SlotRecord::new(key.clone())));

@@ -207,6 +207,7 @@ mod tests {
                 drain: None,
                 hold_until: None,
                 is_moving: false,
+                is_judged: false,
                 upcoming: None,
             })
             .unwrap();

@@ -78,6 +78,7 @@ impl Scene {
             drain: None,
             hold_until: None,
             is_moving: false,
+            is_judged: false,
             upcoming: None,
         }
     }

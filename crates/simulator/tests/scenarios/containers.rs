@@ -11,6 +11,7 @@ use model::container::{ContainerSpec, Image, Mount, Networking, Source};
 use model::instance::{End, EndCause, Exit, Instance, InstanceState};
 use model::node::{PinReport, PinState, SlotReport};
 use model::rollout::RolloutState;
+use model::slot::MoveState;
 use model::spec::{Condition, Driver, Launch, ServiceSpec, StackSpec};
 use model::{Digest, Millis, Timestamp};
 use planner::{Command, Heard, StackState};
@@ -95,6 +96,11 @@ impl Stack {
         if assignment.upcoming.is_some() && !self.announced.contains(&slot.to_string()) {
             self.announced.push(slot.to_string());
         }
+        let is_open =
+            |own: &model::slot::Move| !matches!(own.state, MoveState::Complete { .. } | MoveState::Failed(_));
+        let own =
+            self.state.slots[slot].last_move.as_ref().filter(|_| self.state.unfinished_rollout().is_some());
+        assert!(assignment.is_judged || !own.is_some_and(is_open), "the checks of {slot} could be put off");
         let earlier = self.heard.slots.remove(slot).map(|report| report.instances).unwrap_or_default();
         let instance = |assigned: &model::node::AssignedPin| {
             let is_broken = assigned.launch.container().unwrap().image.id.as_deref() == Some(BROKEN);

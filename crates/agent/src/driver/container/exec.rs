@@ -6,7 +6,7 @@ use std::time::Duration;
 use docker::engine::{Method, Payload, escape};
 use docker::{Engine, EngineError};
 use http_body_util::BodyExt;
-use model::{InstanceId, Millis};
+use model::{InstanceId, Millis, SlotKey};
 use serde::Deserialize;
 use serde_json::json;
 use tokio::time::{Instant, timeout};
@@ -59,7 +59,26 @@ fn usable(ledger: &Ledger, id: &InstanceId) -> Option<String> {
     matches!(life, Life::Running { is_paused: false, .. }).then(|| entry.container.id.clone())
 }
 
+/// The longest that a check of a healthy container is put off.
+const MAKES_WAY_FOR: Duration = Duration::from_secs(3);
+
 impl ContainerDriver {
+    pub fn set_judged(&self, key: &SlotKey, is_judged: bool) {
+        self.judged.send_if_modified(
+            |judged| if is_judged { judged.insert(key.clone()) } else { judged.remove(key) },
+        );
+    }
+
+    /// An exec costs the engine a fifth of what a start does, so routine checks wait while containers start.
+    /// Those that a rollout's verdict rests on never do.
+    pub async fn make_way(&self, key: &SlotKey) {
+        let mut judged = self.judged.subscribe();
+        tokio::select! {
+            _ = judged.wait_for(|judged| judged.contains(key)) => {}
+            _ = timeout(MAKES_WAY_FOR, self.lull()) => {}
+        }
+    }
+
     pub async fn check(self: &Arc<Self>, id: &InstanceId, command: &[String], limit: Millis) -> Outcome {
         loop {
             let engine = self.connected().await.engine;

@@ -19,12 +19,12 @@ mod stop;
 mod template;
 mod turns;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use docker::{Connection, Stacks};
 use ipc::DataDir;
-use model::InstanceId;
+use model::{InstanceId, SlotKey};
 use store::{Blobs, Vault};
 use tokio::sync::{Semaphore, watch};
 use tokio::time::Instant;
@@ -56,6 +56,8 @@ pub struct ContainerDriver {
     inspections: Semaphore,
     removals: Semaphore,
     /// Removals give way to these.
+    /// The slots whose checks a rollout depends on.
+    judged: watch::Sender<BTreeSet<SlotKey>>,
     starting: watch::Sender<Starting>,
     /// By network id: whether the host reaches its addresses.
     bridges: Mutex<BTreeMap<String, bool>>,
@@ -83,6 +85,7 @@ impl ContainerDriver {
             starts: Semaphore::new(STARTS_AT_ONCE),
             inspections: Semaphore::new(INSPECTIONS_AT_ONCE),
             removals: Semaphore::new(REMOVALS_AT_ONCE),
+            judged: watch::Sender::default(),
             starting: watch::Sender::default(),
             bridges: Mutex::default(),
             hung: Mutex::default(),

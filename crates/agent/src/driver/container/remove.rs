@@ -71,7 +71,7 @@ impl ContainerDriver {
         self.stacks.delete_volumes(stack).await
     }
 
-    async fn lull(&self) {
+    pub(super) async fn lull(&self) {
         let mut starting = self.starting.subscribe();
         while let Ok(Some(ended)) =
             starting.wait_for(|now| now.under_way == 0).await.map(|now| now.last_ended)
