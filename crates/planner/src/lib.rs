@@ -11,6 +11,7 @@ mod command;
 mod dependencies;
 mod ending;
 mod explain;
+mod goal;
 mod heard;
 mod journal;
 mod keep;
