@@ -31,10 +31,13 @@ pub async fn deploy(options: &Options, args: &Up, target: &Target, out: &Output)
     };
     let submit = async {
         if launch::find(target).await?.is_none() {
-            if target.is_unused() {
-                // What only the planner can refuse should leave no daemon and no data folder behind.
-                manager::plan_first_deploy(stack, &request)
-                    .map_err(|error| project::explain(&project, error))?;
+            // What only the planner can refuse should leave no daemon and no data folder behind. The folder
+            // is asked again, since the holder of a port may be a daemon that another `up` has just started.
+            if target.is_unused()
+                && let Err(error) = manager::plan_first_deploy(stack, &request)
+                && target.is_unused()
+            {
+                return Err(project::explain(&project, error));
             }
             launch::start(target).await?;
         }

@@ -1,7 +1,7 @@
 //! Finds out before anything changes whether ports are free, and picks those that the file leaves open.
 
 use std::io::{self, ErrorKind};
-use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, TcpListener, UdpSocket};
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, UdpSocket};
 use std::sync::Arc;
 
 use model::api::ApiError;
@@ -9,6 +9,7 @@ use model::port::{BindCause, BindError, Listen, Port, Transport};
 use model::spec::StackSpec;
 use model::{ServiceName, StackName};
 use planner::StackState;
+use tokio::net::TcpSocket;
 
 /// How often the kernel is asked for a port that this same spec does not already name.
 const RANDOM_TRIES: usize = 16;
@@ -123,7 +124,13 @@ fn explain(error: &BindError) -> ApiError {
 fn probe(transport: Transport, listen: Listen) -> Result<u16, BindError> {
     let bind = |ip: IpAddr| -> io::Result<SocketAddr> {
         match transport {
-            Transport::Tcp => TcpListener::bind((ip, listen.port))?.local_addr(),
+            Transport::Tcp => {
+                // Bound but never listening, it is in the way neither of another probe nor of the real bind.
+                let socket = if ip.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
+                socket.set_reuseaddr(true)?;
+                socket.bind((ip, listen.port).into())?;
+                socket.local_addr()
+            }
             Transport::Udp => UdpSocket::bind((ip, listen.port))?.local_addr(),
         }
     };
@@ -141,4 +148,28 @@ fn probe(transport: Transport, listen: Listen) -> Result<u16, BindError> {
         _ => BindCause::Other(error.to_string()),
     };
     bound.map(|address| address.port()).map_err(|error| BindError { listen, cause: cause(error) })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn probes_of_one_port_find_a_listener_but_never_each_other() {
+        let listener = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
+        let taken =
+            Listen { ip: Some(Ipv4Addr::LOCALHOST.into()), port: listener.local_addr().unwrap().port() };
+        for listen in [taken, Listen { ip: None, ..taken }] {
+            assert_eq!(probe(Transport::Tcp, listen).unwrap_err().cause, BindCause::InUse);
+        }
+        // The listener keeps the number from being handed out, and holds only its own address.
+        let free = Listen { ip: Some(Ipv4Addr::new(127, 0, 0, 2).into()), ..taken };
+        std::thread::scope(|scope| {
+            for _ in 0..4 {
+                scope.spawn(|| {
+                    (0..2_000).for_each(|_| assert_eq!(probe(Transport::Tcp, free), Ok(free.port)))
+                });
+            }
+        });
+    }
 }
