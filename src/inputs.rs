@@ -8,7 +8,6 @@ use base64::engine::general_purpose::STANDARD;
 use compose::{ImageFacts, ImageRequest, Project};
 use model::Digest;
 use serde_json::Value;
-use sha2::{Digest as _, Sha256};
 
 use crate::args::Selection;
 use crate::bundle::Bundles;
@@ -71,7 +70,7 @@ impl compose::Inputs for Inputs<'_> {
     }
 
     fn digest(&mut self, bytes: &[u8]) -> Digest {
-        <[u8; 32]>::from(Sha256::digest(bytes)).into()
+        store::Blobs::digest(bytes)
     }
 }
 

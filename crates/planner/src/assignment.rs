@@ -44,14 +44,12 @@ fn assignment(state: &StackState, slot: &Slot, upcoming: Option<&Upcoming>) -> O
         .pins()
         .filter(|_| !slot.stopped)
         .map(|pin| Some(AssignedPin { pin, launch: state.service(pin.revision, service)?.launch.clone() }));
-    let last_spec =
-        || state.revisions.values().rev().find_map(|revision| revision.spec.services.get(service));
     Some(Assignment {
         key: SlotKey { stack: state.stack.name.clone(), slot: slot.name.clone() },
         generation: slot.generation,
         pins: pins.collect::<Option<_>>()?,
         stop_reason: slot.stop_reason,
-        drain: state.current_service(service).or_else(last_spec).and_then(|spec| spec.drain),
+        drain: state.last_known_service(service).and_then(|spec| spec.drain),
         hold_until: hold_until(state, slot),
         is_moving: is_moving(state, slot),
         is_judged: is_judged(state, slot),
@@ -68,7 +66,7 @@ fn is_judged(state: &StackState, slot: &Slot) -> bool {
 }
 
 fn is_moving(state: &StackState, slot: &Slot) -> bool {
-    let Some(rollout) = state.latest_rollout().filter(|rollout| rollout.state.is_moving()) else {
+    let Some(rollout) = state.moving_rollout() else {
         return state.stack.removal.is_some() && slot.current.is_none();
     };
     slot.current.is_none() || slot.last_move.as_ref().is_some_and(|own| own.rollout == rollout.id)
@@ -76,7 +74,7 @@ fn is_moving(state: &StackState, slot: &Slot) -> bool {
 
 /// It lasts past the move itself, so that requests also wait for the rollback of a failed replacement.
 fn hold_until(state: &StackState, slot: &Slot) -> Option<Timestamp> {
-    let rollout = state.latest_rollout().filter(|rollout| rollout.state.is_moving())?;
+    let rollout = state.moving_rollout()?;
     let own = slot.last_move.as_ref().filter(|own| own.rollout == rollout.id)?;
     let spec = state.service(slot.current?.revision, &slot.name.service)?;
     matches!(own.kind, MoveKind::Replace | MoveKind::Canary).then(|| own.since + spec.ready_deadline)
@@ -84,9 +82,7 @@ fn hold_until(state: &StackState, slot: &Slot) -> Option<Timestamp> {
 
 /// The addresses that the stack holds: of what runs, what is wanted, and the way back.
 pub fn listens(state: &StackState) -> BTreeSet<Listen> {
-    let pinned =
-        state.slots.values().flat_map(|slot| slot.pins().map(|pin| (&slot.name.service, pin.revision)));
-    let mut in_use: BTreeSet<_> = pinned.collect();
+    let mut in_use: BTreeSet<_> = state.pinned().collect();
     if state.stack.removal.is_none() {
         let way_back = state.stack.origins.iter().filter(|_| state.unfinished_rollout().is_some());
         in_use

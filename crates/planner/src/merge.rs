@@ -77,8 +77,7 @@ pub(crate) fn no_such_service<'a>(
 
 /// Carries over what the manager, not the file, has decided: chosen ports and the recreate count.
 fn inherit(state: &StackState, name: &ServiceName, launch: &Launch, recreate: bool) -> Launch {
-    let known = [&state.stack.targets, &state.stack.origins].map(|targets| targets.get(name));
-    let earlier = known.into_iter().flatten().filter_map(|target| state.service(target.revision, name));
+    let earlier = state.target_and_origin(name);
     let heirs: Vec<_> = earlier.map(|spec| (heir(launch, &spec.launch), &spec.launch)).collect();
     let unchanged = heirs.iter().find(|(heir, earlier)| *heir == ***earlier);
     let mut launch = unchanged.or(heirs.first()).map_or(launch, |(heir, _)| heir).clone();
@@ -126,9 +125,7 @@ fn mark(state: &StackState, leader: &ServiceName, launch: &Launch) -> RevisionNu
 
 /// Names the bound files that were edited. While the launch stays, so does the record of how they were.
 fn drift(state: &StackState, name: &ServiceName, spec: &mut ServiceSpec) -> Vec<String> {
-    let known = [&state.stack.targets, &state.stack.origins].map(|targets| targets.get(name));
-    let earlier: Vec<_> =
-        known.into_iter().flatten().filter_map(|target| state.service(target.revision, name)).collect();
+    let earlier: Vec<_> = state.target_and_origin(name).collect();
     let unchanged = earlier.iter().find(|earlier| earlier.launch == spec.launch);
     let Some(before) = unchanged.or(earlier.first()) else { return Vec::new() };
     let edited = spec

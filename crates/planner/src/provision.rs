@@ -26,9 +26,7 @@ pub fn provision(state: &StackState) -> Provision {
         stack.targets.iter().chain(&stack.origins).map(|(name, t)| (name, t.revision)).collect();
     let abandoned = state.unfinished_rollout().and_then(|rollout| state.revisions.get(&rollout.to));
     in_use.extend(abandoned.iter().flat_map(|to| to.spec.services.keys().map(|name| (name, to.number))));
-    in_use.extend(
-        state.slots.values().flat_map(|slot| slot.pins().map(|pin| (&slot.name.service, pin.revision))),
-    );
+    in_use.extend(state.pinned());
     in_use.dedup();
     for (name, revision) in in_use {
         let Some(launch) = state.service(revision, name).map(|spec| &spec.launch) else { continue };
@@ -59,7 +57,7 @@ pub fn way_back(state: &StackState) -> Vec<(ServiceName, Arc<Launch>)> {
 /// The slots that are next in line, unless one that goes down is taken first.
 pub(crate) fn upcoming(state: &StackState) -> BTreeMap<SlotName, Upcoming> {
     let mut upcoming = BTreeMap::new();
-    let Some(rollout) = state.latest_rollout().filter(|rollout| rollout.state.is_moving()) else {
+    let Some(rollout) = state.moving_rollout() else {
         return upcoming;
     };
     for service in rollout.services.iter().filter(|s| matches!(s.phase, Phase::Canary | Phase::Rolling)) {

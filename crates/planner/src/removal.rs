@@ -54,12 +54,7 @@ pub(crate) fn step(journal: &mut Journal) -> bool {
 /// Vacates each service once those that depend on it have stopped. Returns whether all have stopped.
 pub(crate) fn stop_services(journal: &mut Journal, names: &[ServiceName], why: StopReason) -> bool {
     let state = &*journal.state;
-    // A service that is stopping may be in no target any more, but its revision is still kept.
-    let last_spec =
-        |name| state.revisions.values().rev().find_map(|revision| revision.spec.services.get(name));
-    let specs = names
-        .iter()
-        .filter_map(|name| Some((name, state.current_service(name).or_else(|| last_spec(name))?)));
+    let specs = names.iter().filter_map(|name| Some((name, state.last_known_service(name)?)));
     let dependencies = Dependencies::new(specs);
     let mut order = dependencies.order();
     order.reverse();

@@ -81,6 +81,11 @@ impl StackState {
         self.latest_rollout().filter(|rollout| !rollout.state.is_final())
     }
 
+    /// The unfinished rollout, unless it waits for a person.
+    pub(crate) fn moving_rollout(&self) -> Option<&Rollout> {
+        self.latest_rollout().filter(|rollout| rollout.state.is_moving())
+    }
+
     pub fn last_good(&self) -> Option<RevisionNumber> {
         self.stack.good.last().copied()
     }
@@ -94,6 +99,23 @@ impl StackState {
         let known = self.stack.targets.get(name).or_else(|| self.stack.origins.get(name));
         let pinned = || self.occupied(name).find_map(|slot| slot.current).map(|pin| pin.revision);
         self.service(known.map(|target| target.revision).or_else(pinned)?, name)
+    }
+
+    /// A service that is stopping may be in no target and have no pin, but its revision is still kept.
+    pub(crate) fn last_known_service(&self, name: &ServiceName) -> Option<&ServiceSpec> {
+        let newest = || self.revisions.values().rev().find_map(|revision| revision.spec.services.get(name));
+        self.current_service(name).or_else(newest)
+    }
+
+    /// A service's spec in its target, then on the way back.
+    pub(crate) fn target_and_origin(&self, name: &ServiceName) -> impl Iterator<Item = &ServiceSpec> {
+        let known = [&self.stack.targets, &self.stack.origins].map(|targets| targets.get(name));
+        known.into_iter().flatten().filter_map(move |target| self.service(target.revision, name))
+    }
+
+    /// The service and the revision of every pin.
+    pub(crate) fn pinned(&self) -> impl Iterator<Item = (&ServiceName, RevisionNumber)> {
+        self.slots.values().flat_map(|slot| slot.pins().map(|pin| (&slot.name.service, pin.revision)))
     }
 
     pub fn slots_of(&self, service: &ServiceName) -> impl Iterator<Item = &Slot> + use<'_> {

@@ -85,7 +85,7 @@ fn drop_each(journal: &mut Journal, drops: Vec<Change>) {
 pub fn revisions_in_use(state: &StackState) -> BTreeSet<RevisionNumber> {
     let stack = &state.stack;
     let targets = stack.targets.values().chain(stack.origins.values()).map(|target| target.revision);
-    let pinned = state.slots.values().flat_map(Slot::pins).map(|pin| pin.revision);
+    let pinned = state.pinned().map(|(_, revision)| revision);
     let rolling =
         state.latest_rollout().into_iter().flat_map(|rollout| rollout.from.into_iter().chain([rollout.to]));
     targets.chain(pinned).chain(rolling).chain(state.last_good()).chain([stack.revision]).collect()

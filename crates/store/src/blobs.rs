@@ -93,11 +93,7 @@ impl Blobs {
     pub fn get(&self, digest: &Digest) -> Result<Vec<u8>, BlobError> {
         let path = self.path(digest);
         let bytes = fs::read(&path).map_err(reading(&path))?;
-        if finish(Sha256::new_with_prefix(&bytes)) == *digest {
-            Ok(bytes)
-        } else {
-            Err(BlobError::Damaged { path })
-        }
+        if Self::digest(&bytes) == *digest { Ok(bytes) } else { Err(BlobError::Damaged { path }) }
     }
 
     /// Reads the blob once to check it, and returns it positioned at its start.
