@@ -18,10 +18,19 @@ impl Exit {
     pub const UNKNOWN: Self = Self(1);
     /// Bad input or an impossible plan. Nothing changed.
     pub const REFUSED: Self = Self(2);
+    /// A hook has failed again, or a drain has left slots behind.
+    pub const FAILED: Self = Self(4);
+    pub const SUPERSEDED: Self = Self(6);
     pub const WOULD_CHANGE: Self = Self(10);
+    /// `doctor` has found a problem.
+    pub const UNWELL: Self = Self(11);
     /// From `exec`, as from a shell.
     pub const CANNOT_RUN: Self = Self(126);
     pub const NO_SUCH_COMMAND: Self = Self(127);
+
+    pub fn of_failure_to_run(cause: &std::io::Error) -> Self {
+        if cause.kind() == std::io::ErrorKind::NotFound { Self::NO_SUCH_COMMAND } else { Self::CANNOT_RUN }
+    }
 }
 
 impl From<Exit> for ExitCode {
@@ -71,7 +80,8 @@ impl Error {
         json!({"error": self.message, "hint": self.hint, "diagnostics": diagnostics})
     }
 
-    pub fn report(&self, out: &Output) -> Exit {
+    /// For people, on stderr.
+    pub fn show(&self, out: &Output) {
         match &self.form {
             Form::Message => out.error(&self.message, self.hint.as_deref()),
             Form::Interruption => {
@@ -79,6 +89,10 @@ impl Error {
             }
             Form::Diagnostics(diagnostics) => out.diagnostics(diagnostics),
         }
+    }
+
+    pub fn report(&self, out: &Output) -> Exit {
+        self.show(out);
         if out.is_json() {
             out.record(&self.to_json());
         }

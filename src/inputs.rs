@@ -9,7 +9,7 @@ use compose::{ImageFacts, ImageRequest, Project};
 use model::Digest;
 use serde_json::Value;
 
-use crate::args::Selection;
+use crate::args::{ImageFlags, Selection};
 use crate::bundle::Bundles;
 use crate::error::Error;
 use crate::images::{self, Answer, Purpose, Wanted};
@@ -42,24 +42,33 @@ impl compose::Inputs for Inputs<'_> {
     fn images(&mut self, requests: &[ImageRequest]) -> Vec<Answer> {
         let services = &self.project.to_json()["services"];
         let selected = selected(services, self.selection);
-        let is_selected = |request: &&ImageRequest| selected.contains(request.service.as_str());
+        let needed = with_lenders(services, selected.clone());
+        let is_needed = |request: &&ImageRequest| needed.contains(request.service.as_str());
+        let for_lenders = ImageFlags { no_build: self.selection.images.no_build, ..ImageFlags::default() };
         let wanted: Vec<_> = requests
             .iter()
-            .filter(is_selected)
+            .filter(is_needed)
             .map(|request| {
-                let has_image_key = services[request.service.as_str()]["image"] == request.name.as_str();
-                Wanted::new(request, has_image_key, &self.selection.images)
+                let service = &services[request.service.as_str()];
+                let owner = request.step.map_or(service, |step| &service["pre_start"][step]);
+                let has_image_key = owner["image"] == request.name.as_str();
+                let is_selected = selected.contains(request.service.as_str());
+                Wanted::new(
+                    request,
+                    has_image_key,
+                    if is_selected { &self.selection.images } else { &for_lenders },
+                )
             })
             .collect();
         let mut answers = Vec::new().into_iter();
         if !wanted.is_empty() {
-            match images::resolve(&wanted, self.purpose, self.out.is_json()) {
+            match images::resolve(self.project.name(), &wanted, self.purpose, self.out.is_json()) {
                 Ok((engine, found)) => (self.gathered.engine, answers) = (Some(engine), found.into_iter()),
                 Err(error) => self.gathered.error = Some(error),
             }
         }
         // The daemon does not take the other services from the file, so their images can stay unknown.
-        let answer = |request| is_selected(&request).then(|| answers.next()).flatten();
+        let answer = |request| is_needed(&request).then(|| answers.next()).flatten();
         requests.iter().map(answer).map(|answer| answer.unwrap_or(Ok(ImageFacts::default()))).collect()
     }
 
@@ -75,7 +84,7 @@ impl compose::Inputs for Inputs<'_> {
 }
 
 /// The services that the daemon will take from the file: none if it will refuse a name.
-fn selected<'a>(services: &'a Value, selection: &'a Selection) -> BTreeSet<&'a str> {
+pub fn selected<'a>(services: &'a Value, selection: &'a Selection) -> BTreeSet<&'a str> {
     let keys = |map: &'a Value| map.as_object().into_iter().flatten().map(|(key, _)| key.as_str());
     let mut open: Vec<_> = selection.services.iter().map(|name| name.as_str()).collect();
     if open.is_empty() {
@@ -91,6 +100,17 @@ fn selected<'a>(services: &'a Value, selection: &'a Selection) -> BTreeSet<&'a s
         }
     }
     selected
+}
+
+/// Adds the services that they have `volumes_from`, since those lend their images' `VOLUME`s too.
+fn with_lenders<'a>(services: &'a Value, mut found: BTreeSet<&'a str>) -> BTreeSet<&'a str> {
+    let mut open = Vec::from_iter(found.iter().copied());
+    while let Some(name) = open.pop() {
+        let entries = services[name]["volumes_from"].as_array().into_iter().flatten();
+        let lenders = entries.filter_map(|entry| entry.as_str()?.split(':').next());
+        open.extend(lenders.filter(|lender| found.insert(lender)));
+    }
+    found
 }
 
 #[cfg(test)]

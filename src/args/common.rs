@@ -1,7 +1,7 @@
 //! The flags that go before or after the verb.
 //!
 //! These are not clap's global arguments: with those, values after the verb replace the ones
-//! before it, and `-f` could not mean "follow" after `logs` and `events`.
+//! before it, and `-f` could not mean "follow" after `logs` and `events`, nor `-p` "publish" after `run`.
 
 use std::ffi::OsString;
 use std::path::PathBuf;
@@ -18,6 +18,11 @@ pub struct Common {
     pub profiles: Vec<String>,
     pub data_dir: Option<PathBuf>,
     pub server: Option<String>,
+    pub token_file: Option<PathBuf>,
+    pub server_binary: Option<PathBuf>,
+    pub server_directory: Option<PathBuf>,
+    /// Set where the command came over ssh: the flags by which its caller names this machine.
+    pub caller_flags: Option<String>,
     pub json: bool,
 }
 
@@ -28,17 +33,33 @@ pub fn add_flags(command: Command) -> Command {
         flag.help(help).help_heading("Options for every verb")
     };
     let path = |name, value, help| flag(name, value, help).value_parser(value_parser!(PathBuf));
-    let has_follow = command.get_arguments().any(|argument| argument.get_short() == Some('f'));
+    let unless_taken =
+        |short| command.get_arguments().all(|own| own.get_short() != Some(short)).then_some(short);
+    let (f, p) = (unless_taken('f'), unless_taken('p'));
     let formats = [PossibleValue::new("text").aliases(["table", "yaml"]), PossibleValue::new("json")];
     command.mut_subcommands(add_flags).args([
-        path("file", "FILE", "A Compose file; repeat it to merge several")
-            .short((!has_follow).then_some('f')),
-        flag("project-name", "NAME", "The stack's name").short('p'),
+        path("file", "FILE", "A Compose file; repeat it to merge several").short(f),
+        flag("project-name", "NAME", "The stack's name").short(p),
         path("project-directory", "FOLDER", "Where relative paths start [default: the first file's folder]"),
         path("env-file", "FILE", "Variables for interpolation, in place of .env; may be repeated"),
         flag("profile", "NAME", "Activate a profile; may be repeated"),
         path("data-dir", "FOLDER", "Where the daemon keeps its state [env: ROLLWRIGHT_DATA_DIR]"),
-        flag("server", "URL", "Use the daemon at unix://PATH, and never start one [env: ROLLWRIGHT_SERVER]"),
+        flag(
+            "server",
+            "URL",
+            "Use the daemon at https://HOST:PORT[,..], ssh://[USER@]HOST[:PORT] or unix://PATH [env: ROLLWRIGHT_SERVER]",
+        ),
+ path("token-file", "FILE", "With https://, the file that holds the token [default: the token in ROLLWRIGHT_TOKEN]"),
+        path(
+            "server-binary",
+            "PATH",
+            "With ssh://, rollwright's path on the server [env: ROLLWRIGHT_SERVER_BINARY]",
+        ),
+        path(
+            "server-directory",
+            "FOLDER",
+            "With ssh://, where relative bind mounts start on the server [env: ROLLWRIGHT_SERVER_DIRECTORY]",
+        ),
         flag("format", "FORMAT", "How to print").value_parser(formats),
     ])
 }
@@ -53,6 +74,10 @@ impl Common {
             profiles: values(matches, "profile"),
             data_dir: values(matches, "data-dir").pop(),
             server: values(matches, "server").pop(),
+            token_file: values(matches, "token-file").pop(),
+            server_binary: values(matches, "server-binary").pop(),
+            server_directory: values(matches, "server-directory").pop(),
+            caller_flags: None,
             json: values::<String>(matches, "format").pop().is_some_and(|format| format == "json"),
         }
     }

@@ -48,7 +48,7 @@ impl Exec {
     }
 }
 
-fn variable(text: &str) -> Result<String, &'static str> {
+pub(super) fn variable(text: &str) -> Result<String, &'static str> {
     if text.is_empty() || text.starts_with('=') {
         Err("write NAME=VALUE, or NAME")
     } else {

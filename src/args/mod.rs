@@ -1,25 +1,51 @@
 //! The verbs and their flags.
 
+mod change;
+pub mod cluster;
 mod common;
+mod eject;
 mod exec;
+mod externals;
+mod hooks;
+mod images;
+mod install;
+mod instance;
+pub mod kube;
+mod logs;
+pub mod node;
+mod promote;
+mod run;
+pub mod storage;
 #[cfg(test)]
 mod tests;
+mod up;
 
 use std::ffi::OsString;
 use std::path::PathBuf;
 
-use clap::{Args, CommandFactory, FromArgMatches, Parser, Subcommand, ValueEnum};
-use model::limits::REPLICAS_PER_SERVICE;
-use model::names::InvalidName;
-use model::slot_ranges::SlotRanges;
-use model::{RevisionNumber, ServiceName};
+use clap::error::{ContextKind, ContextValue};
+use clap::{Args, CommandFactory, FromArgMatches, Parser, Subcommand};
+use model::ServiceName;
 
+pub use change::{Down, Rollback, Scale, Slots, Stop, Timeout};
 pub use common::{Common, asks_for_json};
+pub use eject::Eject;
 pub use exec::Exec;
+pub use externals::ExternalVerb;
+pub use hooks::{Action, Resolved};
+pub use images::{BuildImages, Policy, PullImages};
+pub use install::Install;
+pub use instance::{Cp, Port, Protocol};
+pub use logs::Logs;
+#[cfg(test)]
+pub use logs::Tail;
+pub use promote::Promote;
+pub use run::Run;
+pub use up::{ImageFlags, Plan, Pull, Selection, Up};
 
 const EXIT_CODES: &str = "Exit codes:
   0  succeeded                 4  failed, and not rolled back
-  1  could not find out        5  paused on request
+  1  could not find out        5  paused, or waiting for `promote`
   2  refused; nothing changed  6  superseded or aborted
   3  failed, and rolled back";
 
@@ -48,7 +74,7 @@ pub enum Verb {
     History,
     /// Show what has happened to the stack
     Events(Events),
-    /// Show what the instances have written
+    /// Show what the instances and their hooks have written
     Logs(Logs),
     /// Follow the latest rollout and exit with its code
     #[command(after_help = EXIT_CODES)]
@@ -63,13 +89,13 @@ pub enum Verb {
     Scale(Scale),
     /// Replace instances with new ones of the same revision, under the update policy
     #[command(after_help = EXIT_CODES)]
-    Restart(Slots),
+    Restart(Stop),
     /// Start the slots that are stopped or down
     #[command(after_help = EXIT_CODES)]
     Start(Slots),
     /// Drain and stop slots; they stay stopped until `start`
     #[command(after_help = EXIT_CODES)]
-    Stop(Slots),
+    Stop(Stop),
     /// Hold the rollout; slots that are on their way finish
     Pause,
     /// Go on with a paused rollout, and wait for the outcome
@@ -79,86 +105,58 @@ pub enum Verb {
         #[arg(long)]
         no_wait: bool,
     },
+    /// Pass the canary's present step, and wait for the outcome
+    #[command(after_help = EXIT_CODES)]
+    Promote(Promote),
     /// End the rollout where it is, undoing nothing
     Abort,
+    /// Run a failed hook again now, or skip it
+    #[command(after_help = "Exits with 4 if the hook fails again.")]
+    Resolved(Resolved),
+    /// Run one of a service's named actions, in one slot after another
+    #[command(after_help = "Exits with the action's own code; 2 if it is refused; 1 if it is cut short.")]
+    Action(Action),
     /// Run a command in a service's container, or in its process's environment
     Exec(Exec),
+    /// Run a one-off command with a service's image, environment, volumes and networks
+    #[command(after_help = "Exits with the command's own code, once that has started.")]
+    Run(Run),
+    /// Copy files into or out of a service's containers
+    Cp(Cp),
+    /// Print the address at which a service's port is published
+    Port(Port),
+    /// Pull the services' images, and change nothing else
+    Pull(PullImages),
+    /// Build the services' images, and change nothing else
+    Build(BuildImages),
     /// Stop and remove the stack
     Down(Down),
+    /// Stop the stack, and hand it to Docker Compose with its data
+    Eject(Eject),
+    /// Keep secrets for `external: true`
+    #[command(subcommand, alias = "secrets")]
+    Secret(ExternalVerb),
+    /// Keep configs for `external: true`
+    #[command(subcommand)]
+    Configs(ExternalVerb),
     /// Start, stop, inspect or upgrade the daemon
     #[command(subcommand)]
     Daemon(DaemonVerb),
-    /// Watch a good and a broken release go out under load, in a temporary folder
+    /// Start a cluster, and look after its tokens and its store
+    #[command(subcommand)]
+    Cluster(cluster::ClusterVerb),
+    /// Join a cluster, and look after its machines
+    #[command(subcommand)]
+    Node(node::NodeVerb),
+    /// Check the engine, rights, ports, disk, store and reboot safety; exit 11 on a problem
+    Doctor,
+    /// Give Kubernetes StatefulSets canaries
+    #[command(subcommand)]
+    Kube(kube::KubeVerb),
+    /// Watch a good and two bad releases go out under load, in a temporary folder
     Demo,
     #[command(subcommand, hide = true)]
     Helper(Helper),
-}
-
-/// Which part of the file to act on.
-#[derive(Debug, Default, Args)]
-pub struct Selection {
-    /// Only these services, and those that they depend on
-    #[arg(value_name = "SERVICE")]
-    pub services: Vec<ServiceName>,
-    /// Leave out the services that the named ones depend on
-    #[arg(long)]
-    pub no_deps: bool,
-    /// Replace instances even if nothing about them changed
-    #[arg(long)]
-    pub force_recreate: bool,
-    /// Remove services that are no longer in the file, once the rest has succeeded
-    #[arg(long)]
-    pub remove_orphans: bool,
-    #[command(flatten)]
-    pub images: ImageFlags,
-}
-
-#[derive(Debug, Default, Args)]
-pub struct ImageFlags {
-    /// Build the images that have a `build`, even if they exist
-    #[arg(long)]
-    pub build: bool,
-    /// Build no image, even if it is missing
-    #[arg(long, conflicts_with = "build")]
-    pub no_build: bool,
-    /// When to pull images [default: policy, which is each service's `pull_policy`]
-    #[arg(long, value_name = "POLICY")]
-    pub pull: Option<Pull>,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
-pub enum Pull {
-    Always,
-    Missing,
-    Never,
-    Policy,
-}
-
-#[derive(Debug, Default, Args)]
-pub struct Up {
-    #[command(flatten)]
-    pub selection: Selection,
-    /// Return as soon as the rollout is stored
-    #[arg(long)]
-    pub no_wait: bool,
-    /// Store the rollout, and hold it until `resume`
-    #[arg(long)]
-    pub paused: bool,
-    /// Accepted for Compose's sake: `up` still waits
-    #[arg(short, long)]
-    pub detach: bool,
-    /// Wait for the outcome, which is the default
-    #[arg(long, conflicts_with = "no_wait")]
-    pub wait: bool,
-}
-
-#[derive(Debug, Args)]
-pub struct Plan {
-    #[command(flatten)]
-    pub selection: Selection,
-    /// Exit with 10 if something would change
-    #[arg(long)]
-    pub exit_code: bool,
 }
 
 #[derive(Debug, Args)]
@@ -166,10 +164,22 @@ pub struct Config {
     /// Only check the file
     #[arg(short, long)]
     pub quiet: bool,
+    /// Print only the names of the services
+    #[arg(long = "services")]
+    pub only_services: bool,
 }
 
 #[derive(Debug, Args)]
 pub struct Status {
+    /// Only these services
+    #[arg(value_name = "SERVICE")]
+    pub services: Vec<ServiceName>,
+    /// Print only the ids of the containers
+    #[arg(short, long)]
+    pub quiet: bool,
+    /// Print only the names of the services that run
+    #[arg(long = "services", conflicts_with = "quiet")]
+    pub only_services: bool,
     /// Also list the instances that have ended, each with why
     #[arg(short, long)]
     pub all: bool,
@@ -182,69 +192,6 @@ pub struct Events {
     pub follow: bool,
 }
 
-#[derive(Debug, Args)]
-pub struct Logs {
-    /// Only these services
-    #[arg(value_name = "SERVICE")]
-    pub services: Vec<ServiceName>,
-    /// Keep showing new lines
-    #[arg(short, long)]
-    pub follow: bool,
-    /// Only the last N lines of each instance
-    #[arg(short = 'n', long, value_name = "N", default_value = "all", value_parser = tail)]
-    pub tail: Tail,
-    /// Show when each line was written
-    #[arg(short, long)]
-    pub timestamps: bool,
-}
-
-/// `None` is all lines.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Tail(pub Option<usize>);
-
-#[derive(Debug, Args)]
-pub struct Rollback {
-    /// A revision from `history` [default: the last good one]
-    #[arg(value_parser = revision)]
-    pub revision: Option<RevisionNumber>,
-    /// Return as soon as the rollout is stored
-    #[arg(long)]
-    pub no_wait: bool,
-}
-
-#[derive(Debug, Args)]
-pub struct Scale {
-    /// A service and how many replicas it should have
-    #[arg(value_name = "SERVICE=N", required = true, value_parser = replicas)]
-    pub replicas: Vec<(ServiceName, u32)>,
-    /// Return as soon as the rollout is stored
-    #[arg(long)]
-    pub no_wait: bool,
-}
-
-#[derive(Debug, Args)]
-pub struct Slots {
-    /// Only these services
-    #[arg(value_name = "SERVICE")]
-    pub services: Vec<ServiceName>,
-    /// Only these slots of each named service, as in 1-3,7
-    #[arg(long, value_name = "RANGES", requires = "services")]
-    pub slots: Option<SlotRanges>,
-    /// Return as soon as the rollout is stored
-    #[arg(long)]
-    pub no_wait: bool,
-}
-
-#[derive(Debug, Args)]
-pub struct Down {
-    /// Also delete the stack's volumes and data folders, but no external volume
-    #[arg(short, long)]
-    pub volumes: bool,
-    /// Accepted for Compose's sake: `down` always removes every service
-    #[arg(long)]
-    pub remove_orphans: bool,
-}
-
 #[derive(Debug, Subcommand)]
 pub enum DaemonVerb {
     /// Run the daemon in the foreground
@@ -255,6 +202,10 @@ pub enum DaemonVerb {
     Status,
     /// Stop the daemon; workloads and their traffic carry on
     Stop,
+    /// Have systemd run the daemon, now and after every reboot
+    Install(Install),
+    /// Remove the systemd unit and stop its daemon; workloads and their traffic carry on
+    Uninstall,
     /// Move the daemon and its helpers to another binary, with no gap in service
     Upgrade {
         /// The new binary [default: the one that runs this command]
@@ -267,7 +218,10 @@ pub enum DaemonVerb {
 pub enum Helper {
     Supervisor,
     Proxy,
+    Unit,
     DemoApp,
+    Tunnel,
+    Attach { socket: PathBuf, exec: String },
 }
 
 impl Verb {
@@ -282,8 +236,15 @@ impl Verb {
                 | Self::Events(_)
                 | Self::Logs(_)
                 | Self::Ls
+                | Self::Port(_)
+                | Self::Doctor
+                | Self::Daemon(DaemonVerb::Install(Install { print: true, .. }))
+                | Self::Secret(ExternalVerb::Ls { .. })
+                | Self::Configs(ExternalVerb::Ls { .. })
                 | Self::Daemon(DaemonVerb::Status)
-        )
+        ) || matches!(self, Self::Kube(verb) if verb.only_prints())
+            || matches!(self, Self::Cluster(verb) if verb.only_prints())
+            || matches!(self, Self::Node(verb) if verb.only_prints())
     }
 }
 
@@ -292,25 +253,16 @@ fn command() -> clap::Command {
 }
 
 pub fn parse(words: &[OsString]) -> Result<(Common, Verb), clap::Error> {
-    let matches = command().try_get_matches_from(words)?;
+    let matches = command().try_get_matches_from(words).map_err(|usage| point_to_configs(usage, words))?;
     Ok((Common::gather(&matches), CommandLine::from_arg_matches(&matches)?.verb))
 }
 
-fn tail(text: &str) -> Result<Tail, &'static str> {
-    if text == "all" {
-        return Ok(Tail(None));
+/// Docker's `config create` is our `configs create`, since Compose's `config` prints the file.
+fn point_to_configs(mut usage: clap::Error, words: &[OsString]) -> clap::Error {
+    let meant = |verb: &&str| words.windows(2).any(|pair| pair[0] == "config" && pair[1] == **verb);
+    if let Some(verb) = ["create", "ls", "rm"].into_iter().find(meant) {
+        let tip = format!("`config` prints the file; for stored configs, use `configs {verb}`");
+        usage.insert(ContextKind::Suggested, ContextValue::StyledStrs(vec![tip.into()]));
     }
-    text.parse().map(|lines| Tail(Some(lines))).map_err(|_| "give a number of lines, or `all`")
-}
-
-fn revision(text: &str) -> Result<RevisionNumber, &'static str> {
-    let number = text.parse().ok().filter(|&number| number > 0);
-    number.map(RevisionNumber).ok_or("give a revision's number, as `rollwright history` lists them")
-}
-
-fn replicas(text: &str) -> Result<(ServiceName, u32), String> {
-    let (service, count) = text.split_once('=').ok_or("write SERVICE=N, as in web=3")?;
-    let service = service.parse().map_err(|error: InvalidName| error.to_string())?;
-    let count = count.parse().ok().filter(|&count| count <= REPLICAS_PER_SERVICE);
-    Ok((service, count.ok_or(format!("N must be a whole number from 0 to {REPLICAS_PER_SERVICE}"))?))
+    usage
 }

@@ -42,7 +42,7 @@ fn f_means_follow_after_logs_and_events() {
 fn compose_habits_are_accepted_and_up_still_waits() {
     let (_, Verb::Up(up)) = parsed("up -d --wait --build --pull always web") else { panic!() };
     assert!(!up.no_wait);
-    assert!(matches!(parsed("ps -a").1, Verb::Status(Status { all: true })));
+    assert!(matches!(parsed("ps -a").1, Verb::Status(Status { all: true, .. })));
 }
 
 #[test]
@@ -62,11 +62,29 @@ fn every_word_after_the_service_belongs_to_the_command() {
 }
 
 #[test]
+fn p_means_publish_after_run() {
+    let (common, Verb::Run(run)) = parsed("-p shop run --rm -it -p 80 web -- ls -p 1") else { panic!() };
+    assert_eq!((common.project_name.as_deref(), &run.publish[..]), (Some("shop"), &["80".to_owned()][..]));
+    assert!(run.interactive && run.command() == ["ls", "-p", "1"]);
+    let (_, Verb::Run(run)) = parsed("run --interactive=false web") else { panic!() };
+    assert!(!run.interactive && run.command().is_empty());
+}
+
+#[test]
+fn only_the_words_after_two_dashes_belong_to_an_action() {
+    let (common, Verb::Action(action)) = parsed("action db backup --slots 2 -p shop -- -p --slots 1") else {
+        panic!()
+    };
+    assert_eq!((common.project_name.as_deref(), action.slots), (Some("shop"), "2".parse().ok()));
+    assert_eq!(action.arguments, ["-p", "--slots", "1"]);
+}
+
+#[test]
 fn bad_values_are_usage_errors_that_say_what_to_write() {
     for (line, advice) in [
         ("scale web", "SERVICE=N"),
         ("scale web=-1", "whole number"),
-        ("scale web=5001", "0 to 5000"),
+        ("scale web=50001", "0 to 50000"),
         ("scale a/b=1", "service name"),
         ("rollback 0", "history"),
         ("logs --tail some", "number of lines"),
@@ -89,4 +107,10 @@ fn json_is_recognised_in_a_line_that_does_not_parse() {
     assert!(asks_for_json(&words("nonsense --format json")));
     assert!(asks_for_json(&words("--format=json nonsense")));
     assert!(!asks_for_json(&words("up json")));
+}
+
+#[test]
+fn dockers_config_verbs_point_to_configs() {
+    let usage = parse(&words("config create site site.conf")).unwrap_err().to_string();
+    assert!(usage.contains("use `configs create`"), "{usage}");
 }

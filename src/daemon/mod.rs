@@ -1,29 +1,41 @@
 //! The long-lived processes: the daemon, which holds the manager and the agent, and its two helpers.
 
+mod facts;
+mod joining;
+mod leadership;
+mod leaving;
 mod local_node;
 mod log;
+mod membership;
+mod node_calls;
+mod overview;
+mod place;
+pub mod requests;
 mod routes;
+mod source;
+mod start;
+mod state;
+pub mod storage;
 mod stores;
+mod upkeep;
 
 use std::fs::{self, File, TryLockError};
 use std::io;
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
-use agent::Agent;
-use docker::Stacks;
 use ipc::DataDir;
-use manager::Manager;
 use model::api::ApiError;
-use store::{Blobs, Vault};
-use supervisor::Supervisor;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::{mpsc, oneshot};
 
-use local_node::LocalNode;
-use routes::Instruction;
+use crate::launch::presence;
+use leadership::Leadership;
+pub use membership::Membership;
+pub use place::CONTROL_PORT;
+use state::{Daemon, Instruction};
 
 /// For answers that are being written. Streams that follow logs never end by themselves.
 const ANSWERS_WITHIN: Duration = Duration::from_millis(500);
@@ -50,6 +62,10 @@ pub enum DaemonError {
     Supervisor(#[from] supervisor::SupervisorError),
     #[error(transparent)]
     Proxy(#[from] proxy::ProxyError),
+    #[error("cannot start the manager: {0}")]
+    Lead(ApiError),
+    #[error("cannot take part in the cluster: {0}")]
+    Member(String),
     #[error("the control loop ended unexpectedly")]
     LoopEnded,
 }
@@ -80,7 +96,7 @@ pub fn run(data_dir: DataDir) -> Result<(), DaemonError> {
     std::mem::forget((runtime, lock));
     match ending? {
         Ending::Stop => Ok(()),
-        Ending::Upgrade(binary) => {
+        Ending::Exec(binary) => {
             let mut command = std::process::Command::new(&binary);
             let cause = command.args(["daemon", "run", "--data-dir"]).arg(data_dir.root()).exec();
             Err(failed_to(format!("run {}", binary.display()))(cause))
@@ -100,43 +116,24 @@ fn lock(path: &Path) -> Result<File, DaemonError> {
 
 enum Ending {
     Stop,
-    Upgrade(PathBuf),
+    /// The process becomes a new daemon, from this binary.
+    Exec(PathBuf),
 }
 
 async fn serve(data_dir: &DataDir) -> Result<Ending, DaemonError> {
     let stop_signals = StopSignals::new().map_err(failed_to("handle signals"))?;
-    // The stores are opened before any helper is started or told anything.
-    let blobs = Blobs::open(&data_dir.blobs())?;
-    let loaded = Manager::load(stores::open(data_dir, &data_dir.manager_store())?, blobs.clone())?;
-    let agent_store = stores::open(data_dir, &data_dir.agent_store())?;
-    let docker_store = stores::open(data_dir, &data_dir.docker_store())?;
-    let vault = Vault::open(&data_dir.secrets_key())?;
-
-    let (supervisor, notices) = Supervisor::attach(data_dir.clone());
-    let stacks = Stacks::open(data_dir.clone(), docker_store, supervisor.clone())?;
-    let (agent, reports) = Agent::start(
-        data_dir.clone(),
-        agent_store,
-        blobs,
-        vault.clone(),
-        stacks.clone(),
-        supervisor.clone(),
-        notices,
-    )?;
-    let node = LocalNode::new(agent, stacks.clone())
-        .map_err(|cause| failed_to("name this node")(io::Error::other(cause)))?;
-    let manager = loaded.start(vault, Arc::new(node), reports).map_err(failed_to("start the manager"))?;
+    let (instruct, instructions) = mpsc::channel(1);
+    let (daemon, leadership) = start::start(data_dir, instruct).await?;
 
     let socket = data_dir.api_socket();
+    let router = routes::of_socket(&daemon).map_err(DaemonError::Lead)?;
     let listener = ipc::listen(&socket).map_err(failed_to(format!("listen at {}", socket.display())))?;
-    let (instruct, instructions) = mpsc::channel(1);
-    let router = routes::router(data_dir, manager.clone(), supervisor.clone(), stacks, instruct);
     let (close, closing) = oneshot::channel::<()>();
     let server = axum::serve(listener, router).with_graceful_shutdown(async { drop(closing.await) });
     let server = tokio::spawn(server.into_future());
     tracing::info!("the daemon {} has started as pid {}", env!("CARGO_PKG_VERSION"), std::process::id());
 
-    let ending = obey(instructions, stop_signals, &manager, &supervisor).await?;
+    let ending = obey(&daemon, leadership, instructions, stop_signals).await?;
     if matches!(ending, Ending::Stop) {
         // A socket that is left behind tells clients that the daemon was killed and will be back.
         let _ = fs::remove_file(&socket);
@@ -147,42 +144,59 @@ async fn serve(data_dir: &DataDir) -> Result<Ending, DaemonError> {
     Ok(ending)
 }
 
-/// Waits until the daemon is told to stop or to upgrade, and prepares the helpers for that.
+/// Waits until the daemon is told to stop, to upgrade or to restart, and prepares the helpers for that.
 async fn obey(
+    daemon: &Daemon,
+    mut leadership: Leadership,
     mut instructions: mpsc::Receiver<Instruction>,
     mut stop_signals: StopSignals,
-    manager: &Manager,
-    supervisor: &Supervisor,
 ) -> Result<Ending, DaemonError> {
-    let reply = loop {
+    let Daemon { data_dir, supervisor, .. } = daemon;
+    let (ending, reply) = loop {
         let instruction = tokio::select! {
             Some(instruction) = instructions.recv() => instruction,
-            () = stop_signals.next() => break None,
-            () = manager.closed() => return Err(DaemonError::LoopEnded),
+            () = stop_signals.next() => break (Ending::Stop, None),
+            () = leadership.ended() => return Err(DaemonError::LoopEnded),
         };
         match instruction {
-            Instruction::Stop(reply) => break Some(reply),
-            Instruction::Upgrade(binary, reply) => {
-                let upgraded =
-                    supervisor.upgrade(&binary).await.map_err(|error| upgrade_error(&binary, &error));
-                let is_upgraded = upgraded.is_ok();
-                let _ = reply.send(upgraded);
-                if is_upgraded {
-                    tracing::info!("upgrading to {}", binary.display());
-                    manager.close().await;
-                    return Ok(Ending::Upgrade(binary));
-                }
+            Instruction::Stop(reply) => break (Ending::Stop, Some(reply)),
+            Instruction::Restart(reply) => {
+                tracing::info!("starting again, in a new role");
+                // The kernel keeps a binary that has been deleted.
+                let binary =
+                    if daemon.binary.exists() { daemon.binary.clone() } else { "/proc/self/exe".into() };
+                break (Ending::Exec(binary), Some(reply));
             }
+            Instruction::Upgrade(binary, reply) => match supervisor.upgrade(&binary).await {
+                Ok(()) => {
+                    tracing::info!("upgrading to {}", binary.display());
+                    break (Ending::Exec(binary), Some(reply));
+                }
+                Err(error) => drop(reply.send(Err(upgrade_error(&binary, &error)))),
+            },
         }
     };
-    manager.close().await;
-    if let Err(error) = supervisor.detach().await {
-        tracing::warn!("cannot tell the supervisor that the daemon stops: {error}");
+    daemon.is_ending.store(true, Relaxed);
+    leadership.end().await;
+    if let Some(link) = daemon.link.get() {
+        link.abort();
+    }
+    if matches!(ending, Ending::Stop) {
+        daemon.agent.rest().await;
+    }
+    daemon.agent.stop();
+    if matches!(ending, Ending::Stop) {
+        if let Err(error) = supervisor.detach().await {
+            tracing::warn!("cannot tell the supervisor that the daemon stops: {error}");
+        }
+        if reply.is_some() && !presence::any_helper_lives(data_dir).await {
+            agent::outage::note_helpers_ended(data_dir);
+        }
     }
     if let Some(reply) = reply {
         let _ = reply.send(Ok(()));
     }
-    Ok(Ending::Stop)
+    Ok(ending)
 }
 
 fn upgrade_error(binary: &Path, error: &supervisor::Error) -> ApiError {

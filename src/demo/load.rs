@@ -26,14 +26,23 @@ type Failure = Box<dyn std::error::Error + Send + Sync>;
 pub struct Tally {
     /// By the version that answered.
     pub answered: BTreeMap<String, Answered>,
+    /// The app's own 500s among them.
     pub failed: u32,
-    pub first_failure: Option<String>,
+    /// The first failure that was not the app's own.
+    pub first_lost: Option<String>,
 }
 
 #[derive(Clone, Copy, Debug, Default, Serialize)]
 pub struct Answered {
     pub get: u32,
     pub post: u32,
+    /// Answered with 500, and so in neither of the above.
+    pub errors: u32,
+}
+
+struct Answer {
+    version: String,
+    is_error: bool,
 }
 
 impl Tally {
@@ -41,13 +50,19 @@ impl Tally {
         self.answered.values().map(|answered| answered.get + answered.post).sum::<u32>() + self.failed
     }
 
-    fn count(&mut self, method: &Method, answer: Result<String, Failure>) {
+    fn count(&mut self, method: &Method, answer: Result<Answer, Failure>) {
         match answer {
-            Ok(version) if method == Method::GET => self.answered.entry(version).or_default().get += 1,
-            Ok(version) => self.answered.entry(version).or_default().post += 1,
+            Ok(Answer { version, is_error: true }) => {
+                self.failed += 1;
+                self.answered.entry(version).or_default().errors += 1;
+            }
+            Ok(Answer { version, .. }) if method == Method::GET => {
+                self.answered.entry(version).or_default().get += 1
+            }
+            Ok(Answer { version, .. }) => self.answered.entry(version).or_default().post += 1,
             Err(cause) => {
                 self.failed += 1;
-                self.first_failure.get_or_insert_with(|| format!("{method}: {cause}"));
+                self.first_lost.get_or_insert_with(|| format!("{method}: {cause}"));
             }
         }
     }
@@ -98,13 +113,13 @@ async fn client(id: u32, address: SocketAddr, tally: watch::Sender<Tally>, stop:
     }
 }
 
-/// The version that answered. The connection is put back if it may be used again.
+/// The connection is put back if it may be used again.
 async fn exchange(
     connection: &mut Option<SendRequest<Full<Bytes>>>,
     address: SocketAddr,
     method: &Method,
     body: String,
-) -> Result<String, Failure> {
+) -> Result<Answer, Failure> {
     let mut sender = match connection.take() {
         Some(sender) => sender,
         None => {
@@ -122,8 +137,11 @@ async fn exchange(
     if head.headers.get(CONNECTION).is_none_or(|value| value != "close") {
         *connection = Some(sender);
     }
+    let is_error = head.status == StatusCode::INTERNAL_SERVER_ERROR;
     match answer.split_once(' ') {
-        Some((version, echo)) if head.status == StatusCode::OK && echo == body => Ok(version.to_owned()),
+        Some((version, echo)) if (is_error || head.status == StatusCode::OK) && echo == body => {
+            Ok(Answer { version: version.to_owned(), is_error })
+        }
         _ => Err(format!("answered {} {answer:?}", head.status).into()),
     }
 }
@@ -146,6 +164,6 @@ mod tests {
         load.tally.subscribe().wait_for(|tally| tally.failed > 0).await.unwrap();
         let tally = load.finish().await;
         assert!(tally.answered["v7"].get > 0 && tally.answered["v7"].post == 0, "{tally:?}");
-        assert!(tally.first_failure.unwrap().contains("502"));
+        assert!(tally.first_lost.unwrap().contains("502"));
     }
 }

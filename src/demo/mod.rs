@@ -1,4 +1,4 @@
-//! `demo`: a real deploy, a good update and a broken one, under load that is counted.
+//! `demo`: a real deploy, a good update and two bad ones, under load that is counted.
 
 pub mod app;
 mod load;
@@ -29,20 +29,26 @@ struct Release {
 
 const FIRST: Release = Release {
     version: "v1",
-    story: "1/3  Deploy v1",
+    story: "1/4  Deploy v1",
     settings: r#"{"version": "v1"}"#,
     promised: Exit::SUCCESS,
 };
 const GOOD: Release = Release {
     version: "v2",
-    story: "2/3  Roll out v2, under load",
+    story: "2/4  Roll out v2, under load",
     settings: r#"{"version": "v2"}"#,
     promised: Exit::SUCCESS,
 };
 const BROKEN: Release = Release {
     version: "v3",
-    story: "3/3  Roll out v3, which has a typo in its settings, under load",
+    story: "3/4  Roll out v3, which has a typo in its settings, under load",
     settings: r#"{"verison": "v3"}"#,
+    promised: Exit(3),
+};
+const FAILING: Release = Release {
+    version: "v4",
+    story: "4/4  Roll out v4, which passes its health check and answers 500 to users, under load",
+    settings: r#"{"version": "v4", "fails": true}"#,
     promised: Exit(3),
 };
 
@@ -65,7 +71,11 @@ pub async fn run(out: &Output) -> Result<Exit, Error> {
     if out.is_json() {
         out.document(&json!({"requests": tally.total(), "answered": tally.answered, "failed": tally.failed}));
     }
-    let verdict = format!("v2 went out, v3 was rolled back, and none of {} requests failed.", tally.total());
+    let verdict = format!(
+        "v2 went out and v3 was rolled back with no failed request. v4 was caught after failing {}, of {} requests in all.",
+        tally.failed,
+        tally.total()
+    );
     out.say(Line::styled(Style::Good, verdict));
     Ok(Exit::SUCCESS)
 }
@@ -88,12 +98,14 @@ async fn perform(site: &Site, out: &Output) -> Result<Tally, Error> {
     load.let_run(REQUESTS_AT_REST).await;
     let good = roll_out(&GOOD, site, out).await?;
     load.let_run(REQUESTS_AT_REST).await;
-    let back = roll_out(&BROKEN, site, out).await?;
+    roll_out(&BROKEN, site, out).await?;
+    load.let_run(REQUESTS_AT_REST).await;
+    let back = roll_out(&FAILING, site, out).await?;
     load.let_run(REQUESTS_AT_REST).await;
     let tally = load.finish().await;
     show(&tally, out);
     if serving(&back) != serving(&good) {
-        return Err(Error::unknown("the broken release disturbed the instances of v2"));
+        return Err(Error::unknown("a bad release disturbed the instances of v2"));
     }
     Ok(tally)
 }
@@ -103,7 +115,8 @@ async fn roll_out(release: &Release, site: &Site, out: &Output) -> Result<StackS
     out.say(Line::styled(Style::Strong, release.story));
     out.say(Line::styled(Style::Faint, "$ rollwright up"));
     site.write_settings(release.settings)?;
-    let outcome = up::deploy(&site.options, &Up::default(), &site.target, out).await?;
+    let outcome =
+        up::deploy(&site.options, &Up { is_throwaway: true, ..Up::default() }, &site.target, out).await?;
     let (Exit(code), Exit(promised)) = (outcome.exit, release.promised);
     out.say(Line::styled(Style::Faint, format!("(exit code {code})")));
     if code != promised {
@@ -121,22 +134,22 @@ fn serving(status: &StackStatus) -> Vec<Option<u32>> {
 }
 
 fn show(tally: &Tally, out: &Output) {
-    let rows = [FIRST, GOOD, BROKEN].map(|release| {
+    let rows = [FIRST, GOOD, BROKEN, FAILING].map(|release| {
         let answered = tally.answered.get(release.version).copied().unwrap_or_default();
-        vec![release.version.into(), answered.get.into(), answered.post.into()]
+        vec![release.version.into(), answered.get.into(), answered.post.into(), answered.errors.into()]
     });
     out.say("");
-    out.say_all(table(&["ANSWERED BY", "GET", "POST"], rows));
+    out.say_all(table(&["ANSWERED BY", "GET", "POST", "WITH 500"], rows));
     out.say(format!("{} requests, {} failed", tally.total(), tally.failed));
     out.say("");
 }
 
 fn check(tally: &Tally) -> Result<(), Error> {
-    if let Some(first) = &tally.first_failure {
-        return Err(Error::unknown(format!("{} requests failed; the first was {first}", tally.failed)));
+    if let Some(first) = &tally.first_lost {
+        return Err(Error::unknown(format!("requests were lost; the first was {first}")));
     }
-    if tally.answered.keys().ne([FIRST.version, GOOD.version]) {
-        return Err(Error::unknown("the requests were not answered by exactly v1 and v2"));
+    if tally.answered.keys().ne([FIRST.version, GOOD.version, FAILING.version]) {
+        return Err(Error::unknown("the requests were not answered by exactly v1, v2 and v4"));
     }
     Ok(())
 }

@@ -83,7 +83,7 @@ impl Site {
     pub async fn remove(self, out: &Output) -> Result<(), Error> {
         let mut cause = "its helpers keep running".to_owned();
         for _ in 0..REMOVAL_TRIES {
-            let removed = down::remove(&self.stack, true, &self.target, out).await.map(drop);
+            let removed = down::remove(&self.stack, true, None, &self.target, out).await.map(drop);
             if let Err(error) = removed.and(daemon::shut_down(&self.target).await) {
                 cause = error.message;
             }

@@ -12,6 +12,7 @@ use std::process::Command;
 use docker::Engine;
 
 use crate::error::Error;
+use crate::remote;
 use crate::target::variable;
 use config::Config;
 
@@ -24,13 +25,22 @@ struct Location {
     chosen_by: Option<String>,
 }
 
-/// The engine that the user's `docker` command would use, once it has accepted a connection.
+/// The engine that the user's `docker` command would use, or the server's, once it has accepted a connection.
 pub async fn connect() -> Result<Engine, Error> {
+    if let Some(remote) = remote::current() {
+        return remote.engine_there().map(|_| Engine::new(remote.engine_socket()));
+    }
     let location = locate(variable("DOCKER_HOST"), variable("DOCKER_CONTEXT"), config::folder().as_deref())?;
     match ipc::connect(&location.socket).await {
         Ok(_) => Ok(Engine::new(location.socket)),
         Err(cause) => Err(location.unreachable(&cause)),
     }
+}
+
+/// For a daemon that no client chooses an engine for.
+pub fn own_socket() -> PathBuf {
+    let location = locate(variable("DOCKER_HOST"), variable("DOCKER_CONTEXT"), config::folder().as_deref());
+    location.map_or_else(|_| DEFAULT_SOCKET.into(), |location| location.socket)
 }
 
 fn locate(
@@ -63,7 +73,7 @@ impl Location {
                  the proxy and the bind mounts must be on the engine's machine"
             );
             return Err(Error::refused(message)
-                .hint("run rollwright on that machine, or set DOCKER_HOST to a local engine's socket"));
+                .hint("deploy to that machine with --server ssh://HOST, or set DOCKER_HOST to a local engine's socket"));
         };
         let path = Path::new(if path.is_empty() { DEFAULT_SOCKET.as_ref() } else { OsStr::from_bytes(path) });
         let socket = std::path::absolute(path)
@@ -90,8 +100,18 @@ impl Location {
     }
 }
 
+/// Where this command reaches the engine that the daemon names.
+pub fn reach(socket: &Path) -> PathBuf {
+    remote::current().map_or_else(|| socket.to_owned(), |remote| remote.engine_socket())
+}
+
 /// The user's `docker` command, pointed at this engine whatever its own settings say.
 pub fn command(socket: &Path) -> Command {
+    command_here(&reach(socket))
+}
+
+/// The same, for a socket of this machine.
+pub fn command_here(socket: &Path) -> Command {
     let mut host = OsString::from("--host=unix://");
     host.push(socket);
     let mut command = Command::new("docker");

@@ -2,9 +2,9 @@
 
 use std::time::Duration;
 
-use model::api::LogLine;
+use model::api::{ApiError, LogItem};
 use model::rollout::Failure;
-use model::{InstanceId, StackName};
+use model::{InstanceId, NodeId, StackName};
 
 use crate::client::{Client, ClientError, Outage};
 use crate::output::{Line, Output, Style};
@@ -28,16 +28,32 @@ pub async fn show(failures: &[Failure], stack: &StackName, client: &Client, out:
         if let Some(probe) = failure.probe_output.as_deref().filter(|probe| !probe.trim().is_empty()) {
             quote("its last probe said:", probe.lines().take(LOG_LINES), out);
         }
-        let Some(instance) = &failure.instance else { continue };
-        let log = tokio::time::timeout(LOG_WITHIN, last_lines(stack, instance, client)).await;
-        match log.unwrap_or(Err(ClientError::NotRunning)) {
-            Ok(lines) if lines.is_empty() => out.say("  its log is empty."),
-            Ok(lines) => quote("its last log lines:", lines.iter().map(String::as_str), out),
-            Err(cause) => out.say(format!("  its log cannot be read: {cause}")),
+        if let Some(instance) = &failure.instance {
+            show_log(stack, instance, Some(failure.node), client, out).await;
         }
     }
     if !failures.is_empty() {
         out.say("");
+    }
+}
+
+/// The last lines of an instance, or of a hook's run. A run is on its slot's node unless `node` says otherwise.
+pub async fn show_log(
+    stack: &StackName,
+    id: &InstanceId,
+    node: Option<NodeId>,
+    client: &Client,
+    out: &Output,
+) {
+    let (title, nothing) = match id.hook_number() {
+        Some(_) => ("the hook's last lines:", "  the hook wrote nothing, or its log is no longer kept."),
+        None => ("its last log lines:", "  its log is empty."),
+    };
+    let log = tokio::time::timeout(LOG_WITHIN, last_lines(stack, id, node, client)).await;
+    match log.unwrap_or(Err(ClientError::NotRunning)) {
+        Ok(lines) if lines.is_empty() => out.say(nothing),
+        Ok(lines) => quote(title, lines.iter().map(String::as_str), out),
+        Err(cause) => out.say(format!("  its log cannot be read: {cause}")),
     }
 }
 
@@ -53,13 +69,22 @@ fn quote<'a>(title: &str, lines: impl Iterator<Item = &'a str>, out: &Output) {
 async fn last_lines(
     stack: &StackName,
     instance: &InstanceId,
+    node: Option<NodeId>,
     client: &Client,
 ) -> Result<Vec<String>, ClientError> {
-    let path = format!("/v1/stacks/{stack}/logs?instance={instance}&tail={LOG_LINES}");
+    let node = node.map(|node| format!("&node={}", node.0)).unwrap_or_default();
+    let path = format!("/v1/stacks/{stack}/logs?gaps=true&instance={instance}&tail={LOG_LINES}{node}");
     let read = async || {
-        let (mut lines, mut texts) = (client.lines::<LogLine>(&path).await?, Vec::new());
-        while let Some(line) = lines.next().await? {
-            texts.push(line.text);
+        let (mut lines, mut texts) = (client.lines::<LogItem>(&path).await?, Vec::new());
+        while let Some(item) = lines.next().await? {
+            match item {
+                LogItem::Entry(entry) => texts.push(entry.line.text),
+                LogItem::Gap { unreachable } => {
+                    return Err(ClientError::Api(ApiError::internal(format!(
+                        "node {unreachable} cannot be reached"
+                    ))));
+                }
+            }
         }
         Ok(texts)
     };

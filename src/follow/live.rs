@@ -1,4 +1,4 @@
-//! Progress on a terminal: a row for each service, redrawn in place.
+//! Progress on a terminal: a row for each service, and its trial below it, redrawn in place.
 
 use indicatif::{ProgressBar, ProgressDrawTarget, ProgressStyle};
 use model::Timestamp;
@@ -8,7 +8,7 @@ use model::rollout::Phase;
 
 use super::plain::describe_wait;
 use super::{Probes, View, event_style};
-use crate::output::{Line, Output, Style, table};
+use crate::output::{Line, Output, Style, canary, table};
 
 const SPINNER: [char; 10] = ['⠋', '⠙', '⠹', '⠸', '⠼', '⠴', '⠦', '⠧', '⠇', '⠏'];
 const BAR_CELLS: u32 = 12;
@@ -35,12 +35,25 @@ impl<'a> Live<'a> {
         let Some(progress) = &self.latest else { return Vec::new() };
         let spinner = progress.rollout.exit_code.is_none().then_some(SPINNER[self.frame % SPINNER.len()]);
         let mut services: Vec<_> = progress.rollout.services.iter().collect();
-        if services.len() + progress.problems.len() > height {
+        let trial = |service| {
+            canary::worth_showing(service).map(|trial| canary::comparison(trial, &progress.rollout))
+        };
+        let trial_rows: usize =
+            progress.rollout.services.iter().filter_map(trial).map(|rows| rows.len()).sum();
+        if services.len() + progress.problems.len() + trial_rows > height {
             services.sort_by_key(|service| (is_done(service), service.phase == Phase::Waiting));
         }
         let problem = |text| Line::styled(Style::Warning, "! ").plain(text);
         let mut rows: Vec<Line> = progress.problems.iter().map(problem).collect();
-        rows.extend(table(&[], services.into_iter().map(|service| row(service, spinner, probes))));
+        // A trial gets only the room that the services' own rows leave.
+        let mut room = height.saturating_sub(rows.len() + services.len());
+        let own_rows = table(&[], services.iter().map(|service| row(service, spinner, probes)));
+        for (service, own_row) in services.into_iter().zip(own_rows) {
+            let below = trial(service).filter(|below| below.len() <= room).unwrap_or_default();
+            room -= below.len();
+            rows.push(own_row);
+            rows.extend(below);
+        }
         if rows.len() > height {
             let hidden = rows.split_off(height - 1).len();
             rows.push(Line::styled(Style::Faint, format!("  and {hidden} more")));
@@ -51,9 +64,11 @@ impl<'a> Live<'a> {
 
 impl View for Live<'_> {
     fn update(&mut self, progress: Progress) {
-        use EventKind::{RolloutRollingBack, SlotFailed};
-        for event in
-            progress.events.iter().filter(|event| matches!(event.kind, SlotFailed | RolloutRollingBack))
+        use EventKind::{HookFailed, RolloutRollingBack, SlotFailed};
+        for event in progress
+            .events
+            .iter()
+            .filter(|event| matches!(event.kind, SlotFailed | HookFailed | RolloutRollingBack))
         {
             self.block.suspend(|| self.out.say(Line::styled(event_style(event), &event.message)));
         }
@@ -115,6 +130,9 @@ fn row(service: &ServiceProgress, spinner: Option<char>, probes: &Probes) -> Vec
     state = match (service.waits.first().filter(|_| spinner.is_some()), service.revision) {
         (Some(wait), _) => {
             state.plain(describe_wait(wait, Timestamp::now())).and(Style::Faint, probes.remark(wait))
+        }
+        (None, _) if service.canary.as_ref().is_some_and(|trial| trial.held) => {
+            state.and(Style::Warning, "held")
         }
         (None, Some(revision)) => state.and(Style::Faint, format!("on revision {revision}")),
         (None, None) if is_done(service) => state.and(Style::Faint, "removed"),

@@ -19,6 +19,8 @@ use crate::interrupt::Interrupt;
 use crate::output::{Line, Output, Style, words};
 use crate::target::Target;
 use crate::verbs::plan;
+use crate::verbs::status::{way_past_hold, way_past_hook};
+pub use failure::show_log;
 pub use plain::describe_wait;
 use probes::Probes;
 
@@ -34,6 +36,13 @@ trait View {
     fn note(&mut self, text: &str);
     /// The rollout has come to rest.
     fn finish(&mut self) {}
+}
+
+/// What to do with the events from before the rollout's latest `promote` or `resume`.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Past {
+    Show,
+    Skip,
 }
 
 /// How a verb that waits has ended.
@@ -78,8 +87,8 @@ impl Follower<'_> {
             self.announce(&accepted.plan);
             match accepted.rollout {
                 None => Ok(self.nothing_to_do(&accepted.plan).await),
-                Some(id) if no_wait => Ok(self.leave_running(id).await),
-                Some(id) => self.follow(id).await,
+                Some(id) if no_wait || self.target.is_called_by_hook => Ok(self.leave_running(id).await),
+                Some(id) => self.follow(id, Past::Skip).await,
             }
         };
         let ended = Interrupt::listen()?.unless(work).await;
@@ -87,7 +96,7 @@ impl Follower<'_> {
     }
 
     pub async fn wait(&self, id: RolloutId) -> Result<Outcome, Error> {
-        let ended = Interrupt::listen()?.unless(self.follow(id)).await;
+        let ended = Interrupt::listen()?.unless(self.follow(id, Past::Show)).await;
         ended.unwrap_or_else(|| Err(self.interrupted(Some(id))))
     }
 
@@ -118,6 +127,8 @@ impl Follower<'_> {
                 line = line.and(Style::Faint, format!(" ({})", service.reasons.join("; ")));
             }
             self.out.say(line);
+            let unjudged = plan::unjudged(service).filter(|_| plan::begins_trial(plan, service));
+            self.out.say_all(unjudged.map(|text| Line::styled(Style::Faint, format!("    {text}"))));
         }
     }
 
@@ -141,19 +152,25 @@ impl Follower<'_> {
     }
 
     async fn leave_running(&self, id: RolloutId) -> Outcome {
-        self.out.say(format!("rollout {id} of {} is under way; {}", self.stack, self.how_to_follow()));
+        let rest = if self.target.is_called_by_hook {
+            "a hook does not wait for it".to_owned()
+        } else {
+            self.how_to_follow()
+        };
+        self.out.say(format!("rollout {id} of {} is under way; {rest}", self.stack));
         let first = async || self.target.client.lines(&self.progress_path(id, 0)).await?.next().await;
         let progress: Option<Progress> = retry(self.out, first).await.ok().flatten();
         Outcome { exit: Exit::SUCCESS, status: self.status(progress.map(|first| first.rollout)).await }
     }
 
-    async fn follow(&self, id: RolloutId) -> Result<Outcome, Error> {
-        let (rollout, code) = self.watch(id).await.map_err(|error| {
+    async fn follow(&self, id: RolloutId, past: Past) -> Result<Outcome, Error> {
+        let (rollout, code) = self.watch(id, past).await.map_err(|error| {
             let unknown = Error::unknown(format!("cannot tell how rollout {id} ended: {error}"));
             if error.is_not_found() { unknown } else { unknown.hint(self.how_to_follow()) }
         })?;
         failure::show(&rollout.failures, self.stack, &self.target.client, self.out).await;
-        let summary = Line::styled(words::state_style(rollout.state), &rollout.summary);
+        let summary = words::summary(&rollout);
+        let way_on = way_past_hold(self.stack, &rollout, self.target);
         let (exit, status) = (Exit(code), self.status(Some(rollout)).await);
         for service in status.services.iter().filter(|service| exit == Exit::SUCCESS && service.ready > 0) {
             if !service.ports.is_empty() {
@@ -161,16 +178,20 @@ impl Follower<'_> {
                 self.out.say(format!("{} is published on {addresses}", service.name));
             }
         }
+        self.out.say_all(
+            status.services.iter().filter_map(|service| way_past_hook(self.stack, service, self.target)),
+        );
+        self.out.say_all(way_on);
         self.out.say(summary);
         Ok(Outcome { exit, status })
     }
 
     /// Shows progress until the rollout has an exit code.
-    async fn watch(&self, id: RolloutId) -> Result<(RolloutStatus, u8), ClientError> {
+    async fn watch(&self, id: RolloutId, past: Past) -> Result<(RolloutStatus, u8), ClientError> {
         let view: RefCell<Box<dyn View>> = RefCell::new(if self.out.is_live() {
             Box::new(live::Live::new(self.out))
         } else {
-            Box::new(plain::Plain::new(self.out))
+            Box::new(plain::Plain::new(self.out, past))
         });
         let read = async {
             let (mut after, mut outage) = (0, Outage::default());
@@ -234,11 +255,13 @@ impl Follower<'_> {
         let fetch = async || self.target.client.status(self.stack, false).await;
         let fetched = if self.out.is_json() { retry(self.out, fetch).await } else { fetch().await };
         let status = fetched.unwrap_or_else(|error| StackStatus {
+            in_cluster: false,
             stack: self.stack.clone(),
             revision: None,
             rollout: None,
             services: Vec::new(),
             problems: vec![format!("cannot get the stack's status: {error}")],
+            warnings: Vec::new(),
         });
         StackStatus { rollout, ..status }
     }
@@ -246,8 +269,8 @@ impl Follower<'_> {
 
 pub fn event_style(event: &Event) -> Style {
     match event.kind {
-        EventKind::SlotFailed | EventKind::RolloutPaused => Style::Bad,
-        EventKind::RolloutRollingBack => Style::Warning,
+        EventKind::SlotFailed | EventKind::HookFailed | EventKind::CanaryFailed => Style::Bad,
+        EventKind::RolloutRollingBack | EventKind::RolloutPaused | EventKind::CanaryHeld => Style::Warning,
         _ => Style::Plain,
     }
 }

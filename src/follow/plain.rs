@@ -2,13 +2,14 @@
 
 use std::collections::BTreeMap;
 
-use model::api::Progress;
-use model::event::EventKind;
+use model::api::{Progress, RolloutStatus};
+use model::event::{Event, EventKind};
+use model::rollout::Phase;
 use model::wait::Wait;
 use model::{Millis, Timestamp};
 
-use super::{Probes, View, event_style};
-use crate::output::{Line, Output, Style, words};
+use super::{Past, Probes, View, event_style};
+use crate::output::{Line, Output, Style, canary, words};
 
 const FIRST_REMINDER: Millis = Millis::seconds(3);
 const LONGEST_SILENCE: Millis = Millis::seconds(60);
@@ -16,21 +17,32 @@ const LONGEST_SILENCE: Millis = Millis::seconds(60);
 pub struct Plain<'a> {
     out: &'a Output,
     latest: Option<Progress>,
+    /// What came before the latest `promote` or `resume` was shown by an earlier command.
+    skips_past: bool,
     waits: Reminders,
     problems: Reminders,
 }
 
 impl<'a> Plain<'a> {
-    pub fn new(out: &'a Output) -> Self {
-        Self { out, latest: None, waits: Reminders::default(), problems: Reminders::default() }
+    pub fn new(out: &'a Output, past: Past) -> Self {
+        Self {
+            out,
+            latest: None,
+            skips_past: past == Past::Skip,
+            waits: Reminders::default(),
+            problems: Reminders::default(),
+        }
     }
 }
 
 impl View for Plain<'_> {
     fn update(&mut self, progress: Progress) {
-        // The summary says how it ended.
-        for event in progress.events.iter().filter(|event| event.kind != EventKind::RolloutEnded) {
-            self.out.say(stamp(event.at).and(event_style(event), &event.message));
+        let events = &progress.events;
+        let old = if std::mem::take(&mut self.skips_past) { latest_stretch(events) } else { 0 };
+        for (index, event) in events.iter().enumerate().skip(old) {
+            if !is_told_again(event, &events[index + 1..], &progress.rollout) {
+                self.out.say(stamp(event.at).and(event_style(event), &event.message));
+            }
         }
         self.latest = Some(progress);
     }
@@ -52,6 +64,9 @@ impl View for Plain<'_> {
             let (name, ready, replicas) = (&service.name, service.ready, service.replicas);
             let line = format!("{name}: {ready}/{replicas} ready, {}", describe_wait(wait, now));
             self.out.say(stamp(now).plain(line).plain(probes.remark(wait)));
+            let trial = canary::worth_showing(service).filter(|_| service.phase == Phase::Canary);
+            self.out
+                .say_all(trial.into_iter().flat_map(|trial| canary::comparison(trial, &progress.rollout)));
         }
         for problem in self.problems.due(progress.problems.iter().map(|text| (text.clone(), text)), now) {
             self.out.warn(problem);
@@ -63,6 +78,34 @@ impl View for Plain<'_> {
         self.latest = None;
         self.out.note(text);
     }
+
+    fn finish(&mut self) {
+        let Some(Progress { rollout, .. }) = &self.latest else { return };
+        for service in &rollout.services {
+            let comparison = canary::worth_showing(service).map(|trial| canary::comparison(trial, rollout));
+            if let Some(comparison) = comparison.filter(|lines| !lines.is_empty()) {
+                self.out.say(format!("{}:", service.name));
+                self.out.say_all(comparison);
+            }
+        }
+    }
+}
+
+/// Whether the event after it, or the last line, tells the same.
+fn is_told_again(event: &Event, later: &[Event], rollout: &RolloutStatus) -> bool {
+    match event.kind {
+        EventKind::RolloutEnded => true,
+        EventKind::RolloutPaused => event.message == rollout.summary,
+        EventKind::CanaryFailed => later.iter().any(|later| later.message.contains(&event.message)),
+        _ => false,
+    }
+}
+
+/// Where the events of the latest `promote` or `resume` begin.
+fn latest_stretch(events: &[Event]) -> usize {
+    let goes_on = |event: &Event| matches!(event.kind, EventKind::CanaryPromoted | EventKind::RolloutResumed);
+    let latest = events.iter().rfind(|event| goes_on(event)).map(|event| event.at);
+    events.iter().position(|event| goes_on(event) && Some(event.at) == latest).unwrap_or(0)
 }
 
 fn stamp(at: Timestamp) -> Line {

@@ -100,6 +100,7 @@ mod tests {
         let build = keys.contains("build").then(compose::Build::default);
         let request = ImageRequest {
             service: "web".parse().unwrap(),
+            step: None,
             name: "a".into(),
             platform: None,
             pull_policy,

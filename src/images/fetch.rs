@@ -30,14 +30,20 @@ pub async fn pull(socket: &Path, name: &str, platform: Option<&str>, out: &Outpu
 
 pub async fn build(socket: &Path, name: &str, build: &Build, out: &Output) -> Result<(), String> {
     out.note(format!("building {name}"));
+    run(build_command(socket, build), build.stdin.as_deref(), |line| {
+        out.note(Line::styled(Style::Faint, format!("  {line}")))
+    })
+    .await
+}
+
+pub fn build_command(socket: &Path, build: &Build) -> Command {
     let mut command = Command::from(engine::command(socket));
     command.arg("build").args(&build.arguments).envs(&build.environment).stdout(Stdio::piped());
-    run(command, build.stdin.as_deref(), |line| out.note(Line::styled(Style::Faint, format!("  {line}"))))
-        .await
+    command
 }
 
 /// The error is what the command gave as its reason.
-async fn run(mut command: Command, input: Option<&str>, show: impl Fn(&str)) -> Result<(), String> {
+pub async fn run(mut command: Command, input: Option<&str>, show: impl Fn(&str)) -> Result<(), String> {
     command.stdin(if input.is_some() { Stdio::piped() } else { Stdio::null() }).stderr(Stdio::piped());
     let mut running = Running(command.spawn().map_err(|cause| engine::cannot_run(&cause))?);
     let child = &mut running.0;

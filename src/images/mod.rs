@@ -1,16 +1,17 @@
-//! Pins each service's image to an id, pulling or building it first where that is called for.
+//! Pins the image of each service and `pre_start` step to an id, pulling or building it first where that is called for.
 
 mod decide;
-mod fetch;
+pub mod fetch;
 mod reference;
 mod registry;
+pub mod send;
 
 use std::path::PathBuf;
 
 use compose::{ImageFacts, ImageRequest};
-use docker::engine::escape;
-use docker::{Engine, EngineError};
-use model::Millis;
+use docker::engine::{escape, label_filter};
+use docker::{Engine, EngineError, labels};
+use model::{Millis, StackName};
 use serde_json::Value;
 
 use crate::args::ImageFlags;
@@ -52,11 +53,16 @@ impl<'a> Wanted<'a> {
 }
 
 /// The engine's socket, and an answer for each of `wanted`.
-pub fn resolve(wanted: &[Wanted], purpose: Purpose, json: bool) -> Result<(PathBuf, Vec<Answer>), Error> {
+pub fn resolve(
+    stack: &StackName,
+    wanted: &[Wanted],
+    purpose: Purpose,
+    json: bool,
+) -> Result<(PathBuf, Vec<Answer>), Error> {
     let work = async || {
         let engine = engine::connect().await?;
         let mut resolver = Resolver::new(&engine, purpose, json);
-        let answers = Interrupt::listen()?.unless(resolver.all(wanted)).await;
+        let answers = Interrupt::listen()?.unless(resolver.all(stack, wanted)).await;
         let answers =
             answers.ok_or_else(|| Error::interrupted("stopped while getting the images; nothing changed"))?;
         Ok((engine.socket().to_owned(), answers.map_err(Error::unknown)?))
@@ -115,7 +121,7 @@ impl<'a> Resolver<'a> {
     }
 
     /// Services with the same image share one answer. Pulls come first, as a build may start from them.
-    async fn all(&mut self, wanted: &[Wanted<'_>]) -> Result<Vec<Answer>, EngineError> {
+    async fn all(&mut self, stack: &StackName, wanted: &[Wanted<'_>]) -> Result<Vec<Answer>, EngineError> {
         let builders = builders(wanted);
         let first_alike = |one: &Wanted| {
             wanted.iter().position(|other| other.reference == one.reference && other.platform == one.platform)
@@ -133,15 +139,21 @@ impl<'a> Resolver<'a> {
                 Some(_) => vec![wanted[leader].rule],
                 None => group.iter().map(|&index| wanted[index].rule).collect(),
             };
-            let answer = self.one(&wanted[leader], &rules).await?;
+            let answer = self.one(stack, &wanted[leader], &rules).await?;
             self.has_failed |= answer.is_err();
             group.into_iter().for_each(|index| answers[index] = answer.clone());
         }
         Ok(answers)
     }
 
-    async fn one(&self, wanted: &Wanted<'_>, rules: &[Rule]) -> Result<Answer, EngineError> {
+    async fn one(
+        &self,
+        stack: &StackName,
+        wanted: &Wanted<'_>,
+        rules: &[Rule],
+    ) -> Result<Answer, EngineError> {
         let local = match self.inspect(wanted).await? {
+            Ok(None) => self.in_use_as(stack, &wanted.request.name).await?,
             Ok(local) => local,
             Err(error) => return Ok(Err(error)),
         };
@@ -178,6 +190,18 @@ impl<'a> Resolver<'a> {
             Err(error) => Ok(Err(format!("cannot use the image {}: {error}", wanted.request.name))),
             Ok(found) => Ok(Ok(found.map(Local))),
         }
+    }
+
+    /// A prune leaves a running image only one of its tags, which may be ours. A pull could bring another image.
+    async fn in_use_as(&self, stack: &StackName, name: &str) -> Result<Option<Local>, EngineError> {
+        let filter = label_filter(&[
+            format!("{}={stack}", labels::STACK),
+            format!("{}={name}", labels::IMAGE),
+            labels::INSTANCE.to_owned(),
+        ]);
+        let running: Value = self.engine.get(&format!("/containers/json?{filter}")).await?;
+        let Some(id) = running[0]["ImageID"].as_str() else { return Ok(None) };
+        Ok(self.engine.find(&format!("/images/{}/json", escape(id))).await?.map(Local))
     }
 
     async fn pull(&self, wanted: &Wanted<'_>, local: Option<Local>) -> Result<Answer, EngineError> {

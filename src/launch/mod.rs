@@ -1,5 +1,6 @@
 //! Finding the daemon, and starting one.
 
+pub mod ci;
 pub mod presence;
 mod spawn;
 
@@ -11,6 +12,7 @@ use model::api::DaemonStatus;
 
 use crate::client::ClientError;
 use crate::error::Error;
+use crate::systemd::{Scope, Unit};
 use crate::target::Target;
 pub use spawn::StartupReport;
 use spawn::{Attempt, Ending};
@@ -22,10 +24,16 @@ const RESTART_WITHIN: Duration = Duration::from_secs(3);
 
 /// The daemon, if one runs or is just coming up.
 pub async fn find(target: &Target) -> Result<Option<DaemonStatus>, Error> {
+    if let Some(remote) = target.remote {
+        return remote.find_daemon().await;
+    }
     let began = Instant::now();
     loop {
         let error = match target.client.daemon().await {
             Ok(status) => return Ok(Some(status)),
+            Err(error @ ClientError::Unreachable(_)) if began.elapsed() >= RESTART_WITHIN => {
+                return Err(error.into());
+            }
             Err(error) if error.is_transient() => error,
             Err(error) => return Err(error.into()),
         };
@@ -36,6 +44,10 @@ pub async fn find(target: &Target) -> Result<Option<DaemonStatus>, Error> {
             }
         } else if began.elapsed() >= RESTART_WITHIN || !may_be_restarted(folder).await {
             return Ok(None);
+        }
+        // Each try costs a manager a handshake.
+        if target.is_https() {
+            tokio::time::sleep(Duration::from_millis(100)).await;
         }
         pause(began).await;
     }
@@ -62,7 +74,32 @@ pub async fn ensure(target: &Target) -> Result<Ensured, Error> {
 
 /// Starts a daemon, where [`find`] has found none.
 pub async fn start(target: &Target) -> Result<Ensured, Error> {
+    if let Some(remote) = target.remote {
+        return remote.start_daemon().await;
+    }
     let Some(folder) = &target.data_dir else { return Err(target.no_daemon()) };
+    match Unit::installed(folder) {
+        // A unit in an image, or on a machine that has since got another init, runs nothing.
+        Some(unit) if Scope::System.is_running().await => start_unit(target, &unit).await,
+        _ => spawn(target, folder).await,
+    }
+}
+
+async fn start_unit(target: &Target, unit: &Unit) -> Result<Ensured, Error> {
+    let began = Instant::now();
+    // A unit is active for a moment after its daemon has stopped, and starting it then does nothing.
+    while began.elapsed() < START_WITHIN {
+        unit.start().await?;
+        if let Some(status) = find(target).await? {
+            return Ok(Ensured { status, started: true });
+        }
+        pause(began).await;
+    }
+    Err(Error::unknown(format!("{} is active, but no daemon answers", unit.name)).hint(unit.how_to_start()))
+}
+
+/// Starts one as our own child, whatever unit there is.
+pub async fn spawn(target: &Target, folder: &DataDir) -> Result<Ensured, Error> {
     let began = Instant::now();
     let mut attempt = Attempt::begin(folder)?;
     loop {

@@ -13,7 +13,7 @@ use tokio::process::{Child, Command};
 
 use crate::error::Error;
 
-/// Tells the daemon that its stdout is a pipe for the reason of a failed start. its log would
+/// Tells the daemon that its stdout is a pipe for the reason of a failed start. Its log would
 /// not do: the reason may be a full disk.
 const REPORT_VARIABLE: &str = "ROLLWRIGHT_REPORT_STARTUP";
 
@@ -42,9 +42,15 @@ impl Attempt {
         rustix::io::ioctl_fionbio(&report, true)?;
         let log = folder.own_log("daemon");
         let stderr = File::options().append(true).create(true).mode(0o600).open(&log);
-        let mut command = Command::new(std::env::current_exe()?);
+        let mut command = Command::new(supervisor::named_binary(folder));
+        command.arg0(std::env::current_exe()?);
         command.args(["daemon", "run", "--data-dir"]).arg(folder.root());
-        command.current_dir("/").env(REPORT_VARIABLE, "1").env_remove("ROLLWRIGHT_SERVER");
+        command
+            .current_dir("/")
+            .env(REPORT_VARIABLE, "1")
+            .env_remove("ROLLWRIGHT_SERVER")
+            .env_remove("ROLLWRIGHT_TOKEN");
+        command.env_remove(crate::systemd::keeper::NOTIFY_VARIABLE);
         command.stdin(Stdio::null()).stdout(report_writer);
         command.stderr(stderr.map_or_else(|_| Stdio::null(), Stdio::from));
         let open = open_descriptors()?;

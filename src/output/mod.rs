@@ -1,5 +1,6 @@
 //! Everything that the command line prints.
 
+pub mod canary;
 mod line;
 mod sanitize;
 mod table;
@@ -16,6 +17,7 @@ pub use table::table;
 
 pub struct Output {
     json: bool,
+    shows_diagnostics: bool,
     colour_stdout: bool,
     colour_stderr: bool,
     /// Why stdout stopped taking output.
@@ -27,10 +29,16 @@ impl Output {
         let colour = !is_set("NO_COLOR") && is_capable_terminal();
         Self {
             json,
+            shows_diagnostics: true,
             colour_stdout: colour && io::stdout().is_terminal(),
             colour_stderr: colour && io::stderr().is_terminal(),
             broken: OnceCell::new(),
         }
+    }
+
+    /// For a look at a file on the side. It leaves stdout alone.
+    pub fn without_diagnostics() -> Self {
+        Self { shows_diagnostics: false, ..Self::new(true) }
     }
 
     pub fn is_json(&self) -> bool {
@@ -98,7 +106,7 @@ impl Output {
     }
 
     pub fn diagnostics(&self, diagnostics: &Diagnostics) {
-        if !diagnostics.is_empty() {
+        if self.shows_diagnostics && !diagnostics.is_empty() {
             write_stderr(&format!("{}\n", diagnostics.render(self.colour_stderr).trim_end()));
         }
     }

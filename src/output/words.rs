@@ -4,12 +4,15 @@ use std::fmt::Display;
 use std::net::SocketAddr;
 
 use jiff::tz::TimeZone;
-use model::api::PortStatus;
+use model::api::{PortStatus, RolloutStatus};
 use model::port::Transport;
 use model::rollout::RolloutState;
 use model::{Millis, Timestamp};
 
 use super::{Line, Style};
+
+/// The exit code of a rollout that waits for a person by their own wish.
+const HELD: u8 = 5;
 
 /// "1 replica", "3 replicas".
 pub fn count(number: u32, noun: &str) -> String {
@@ -62,6 +65,12 @@ pub fn state_style(state: RolloutState) -> Style {
         | RolloutState::Aborted
         | RolloutState::Superseded => Style::Warning,
     }
+}
+
+/// A pause that was asked for is no failure.
+pub fn summary(rollout: &RolloutStatus) -> Line {
+    let is_held = rollout.state == RolloutState::Paused && rollout.exit_code == Some(HELD);
+    Line::styled(if is_held { Style::Warning } else { state_style(rollout.state) }, &rollout.summary)
 }
 
 /// "2/3", in the colour of its health.

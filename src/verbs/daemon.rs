@@ -1,16 +1,18 @@
 //! `daemon run|start|status|stop|upgrade`.
 
 use std::path::{Path, PathBuf};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use ipc::DataDir;
 use model::api::{ApiError, DaemonStatus, ErrorKind, StackSummary, UpgradeRequest};
+use model::cluster::Role;
 use model::rollout::RolloutState;
 use rustix::fs::Access;
 use serde::de::IgnoredAny;
 use serde_json::json;
 
 use crate::client::{ClientError, retry};
+use crate::daemon::requests::{Changed, ClusterStatus, StoreKind};
 use crate::daemon::{self, DaemonError};
 use crate::error::{Error, Exit};
 use crate::launch::presence::{self, Process};
@@ -18,6 +20,7 @@ use crate::launch::{self, StartupReport};
 use crate::output::{Line, Output, Style, table, words};
 use crate::target::Target;
 
+const LINK_WITHIN: Duration = Duration::from_secs(2);
 const EXIT_WITHIN: Duration = Duration::from_secs(30);
 /// A daemon that is killed as it stops is restarted by the supervisor, and must be asked again.
 const STOP_TRIES: u32 = 5;
@@ -39,7 +42,10 @@ pub fn run(data_dir: DataDir) -> Result<Exit, Error> {
 }
 
 pub async fn start(target: &Target, out: &Output) -> Result<Exit, Error> {
-    let daemon = launch::ensure(target).await?;
+    let mut daemon = launch::ensure(target).await?;
+    if daemon.started {
+        daemon.status = once_linked(daemon.status, target).await;
+    }
     let news = if daemon.started { "started the daemon" } else { "the daemon is already running" };
     Ok(conclude(&daemon.status, [format!("{news} (pid {})", daemon.status.pid).into()], out))
 }
@@ -57,14 +63,21 @@ pub async fn status(target: &Target, out: &Output) -> Result<Exit, Error> {
         ("started", started),
         ("stacks", status.stacks.to_string()),
     ];
-    let rows = facts.map(|(label, value)| vec![Line::styled(Style::Faint, label), value.into()]);
+    let membership = status.node.iter().flat_map(|name| {
+        let role = if status.role == Some(Role::Manager) { "manager" } else { "agent" };
+        [("node", format!("{name} ({role})")), ("leader", words::or_dash(status.leader.as_ref()))]
+    });
+    let rows = facts
+        .into_iter()
+        .chain(membership)
+        .map(|(label, value)| vec![Line::styled(Style::Faint, label), value.into()]);
     Ok(conclude(&status, table(&[], rows), out))
 }
 
 pub async fn stop(target: &Target, out: &Output) -> Result<Exit, Error> {
-    let unfinished = unfinished_rollouts(target).await;
+    let consequences = consequences_of_stopping(target).await;
     let Stopped { was_running, stacks } = shut_down(target).await?;
-    unfinished.iter().for_each(|warning| out.warn(warning));
+    consequences.iter().for_each(|warning| out.warn(warning));
     if out.is_json() {
         out.document(&json!({"stopped": was_running, "stacks": stacks}));
         return Ok(Exit::SUCCESS);
@@ -77,6 +90,26 @@ pub async fn stop(target: &Target, out: &Output) -> Result<Exit, Error> {
         ));
     }
     Ok(Exit::SUCCESS)
+}
+
+async fn consequences_of_stopping(target: &Target) -> Vec<String> {
+    let Ok(DaemonStatus { node: Some(name), role, .. }) = target.client.daemon().await else {
+        return unfinished_rollouts(target).await;
+    };
+    let Ok(cluster) = target.client.get::<ClusterStatus>("/v1/cluster").await else { return Vec::new() };
+    let Some(timeout) = cluster.node_timeout else { return Vec::new() };
+    if role == Some(Role::Agent) || (cluster.store == Some(StoreKind::Etcd) && cluster.managers.len() > 1) {
+        return vec![format!(
+            "{name} counts as down after {timeout}, and its stateless slots are then replaced elsewhere"
+        )];
+    }
+    let mut warnings = unfinished_rollouts(target).await;
+    if cluster.nodes > Some(1) {
+        warnings.push(
+            "the cluster has no other manager: its nodes keep serving, but nothing can be changed".to_owned(),
+        );
+    }
+    warnings
 }
 
 /// What stopping the daemon leaves half done.
@@ -107,7 +140,7 @@ pub async fn shut_down(target: &Target) -> Result<Stopped, Error> {
             (Some(status), _) => status,
             // Only a daemon can tell the helpers whether they are still needed.
             (None, Some(folder)) if presence::any_helper_lives(folder).await => {
-                launch::start(target).await?.status
+                launch::spawn(target, folder).await?.status
             }
             (None, _) => return Ok(stopped),
         };
@@ -132,13 +165,52 @@ pub async fn upgrade(binary: Option<&Path>, target: &Target, out: &Output) -> Re
         target.client.post::<IgnoredAny>("/v1/daemon/upgrade", &request).await.map(|_| before)
     };
     let before = retry(out, ask).await?;
-    let renewed = async || match target.client.daemon().await? {
-        status if status.started_at != before.started_at => Ok(status),
-        _ => Err(ClientError::Api(ApiError::new(ErrorKind::Unavailable, "it still runs the old binary"))),
-    };
-    let status = retry(out, renewed).await?;
+    let status = once_linked(restarted(&before, target, out).await?, target).await;
     let news = format!("upgraded the daemon to {} ({})", status.version, status.binary.display());
     Ok(conclude(&status, [Line::styled(Style::Good, news)], out))
+}
+
+/// Gives a member that has just started a moment to find its leader, so that only a real lack of one is warned of.
+async fn once_linked(mut status: DaemonStatus, target: &Target) -> DaemonStatus {
+    let began = Instant::now();
+    while status.node.is_some() && status.leader.is_none() && began.elapsed() < LINK_WITHIN {
+        launch::pause(began).await;
+        status = target.client.daemon().await.unwrap_or(status);
+    }
+    status
+}
+
+/// Waits for the daemon that follows this one.
+pub async fn restarted(before: &DaemonStatus, target: &Target, out: &Output) -> Result<DaemonStatus, Error> {
+    let renewed = async || match target.client.daemon().await? {
+        status if status.started_at != before.started_at => Ok(status),
+        _ => Err(ClientError::Api(ApiError::new(ErrorKind::Unavailable, "it has not started again"))),
+    };
+    Ok(retry(out, renewed).await?)
+}
+
+/// Asks the daemon, started if need be, for another role, and waits until it has that. Also returns what it was.
+pub async fn change_role(
+    ask: impl AsyncFnMut() -> Result<Changed, ClientError>,
+    target: &Target,
+    out: &Output,
+) -> Result<(Changed, DaemonStatus), Error> {
+    let launch::Ensured { status: before, started } = launch::ensure(target).await?;
+    let changed = match retry(out, ask).await {
+        Ok(changed) => changed,
+        Err(error) => {
+            let is_refused = matches!(&error, ClientError::Api(error) if error.kind == ErrorKind::Refused);
+            if is_refused && started && before.node.is_none() && before.stacks == 0 {
+                let _ = shut_down(target).await;
+            }
+            return Err(error.into());
+        }
+    };
+    changed.warnings.iter().for_each(|warning| out.warn(warning));
+    if changed.restarts {
+        restarted(&before, target, out).await?;
+    }
+    Ok((changed, before))
 }
 
 fn executable(given: Option<&Path>) -> Result<PathBuf, Error> {

@@ -1,25 +1,24 @@
 //! `exec`: run a command beside an instance.
 //!
-//! The command takes the place of this process, so signals, the terminal and the exit code are its own.
+//! On this machine the command takes the place of this process, so signals, the terminal and the exit code are its own.
 
-use std::collections::BTreeMap;
-use std::ffi::{OsStr, OsString};
+use std::env;
+use std::ffi::OsStr;
 use std::io::{self, IsTerminal};
-use std::os::unix::ffi::OsStrExt;
 use std::os::unix::process::CommandExt;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::process::Command;
-use std::{env, fs};
 
-use model::api::{InstanceStatus, StackStatus};
+use model::api::{DaemonStatus, InstanceStatus, StackStatus};
 use model::instance::InstanceState;
 use model::{ServiceName, StackName};
 
 use crate::args::Exec;
+use crate::beside::Surroundings;
 use crate::client::retry;
 use crate::error::{Error, Exit};
-use crate::output::{Output, words};
-use crate::target::Target;
+use crate::output::Output;
+use crate::target::{HOOK_RUN_VARIABLE, Target};
 use crate::{engine, launch};
 
 pub async fn run(stack: &StackName, args: &Exec, target: &Target, out: &Output) -> Result<Exit, Error> {
@@ -27,34 +26,33 @@ pub async fn run(stack: &StackName, args: &Exec, target: &Target, out: &Output) 
     let daemon = launch::require(target).await?;
     let status = retry(out, async || target.client.status(stack, false).await).await?;
     let instance = choose(&status, &service, args.slot)?;
-    let name = format!("{service}.{}", instance.slot);
+    if !is_at_hand(instance, &daemon, target) {
+        return super::exec_stream::run(instance, args, target).await;
+    }
     if let Some(container) = &instance.container_id {
         let socket = daemon.engine.ok_or_else(|| Error::unknown("the daemon names no Docker engine"))?;
         let mut command = in_container(&socket, container, args, io::stdin().is_terminal());
         return Err(Error::unknown(engine::cannot_run(&command.arg(program).args(arguments).exec())));
     }
-    if args.user.is_some() {
-        return Err(Error::refused(format!("--user is for containers, and {name} is a process")));
-    }
-    let surroundings = Surroundings::of(instance)
-        .map_err(|cause| Error::unknown(format!("cannot read the environment of {name}: {cause}")))?;
-    let cause = surroundings.command(program, args)?.args(arguments).exec();
+    let surroundings = Surroundings::of(&instance.id.key, instance.pid, args.user.as_deref())?;
+    let cause = beside_process(surroundings, program, args)?.args(arguments).exec();
     let mut error = Error::unknown(format!("cannot run {}: {cause}", program.display()));
-    error.exit =
-        if cause.kind() == io::ErrorKind::NotFound { Exit::NO_SUCH_COMMAND } else { Exit::CANNOT_RUN };
+    error.exit = Exit::of_failure_to_run(&cause);
     Err(error)
 }
 
+/// Whether this command can reach the instance itself: on this machine, or on the one that ssh leads to.
+pub(super) fn is_at_hand(instance: &InstanceStatus, daemon: &DaemonStatus, target: &Target) -> bool {
+    !target.is_https() && daemon.node.as_ref().is_none_or(|own| *own == instance.node)
+}
+
 /// The lowest slot that is ready, else the lowest that runs.
-fn choose<'a>(
+pub(super) fn choose<'a>(
     status: &'a StackStatus,
     name: &ServiceName,
     slot: Option<u32>,
 ) -> Result<&'a InstanceStatus, Error> {
-    let service = status.services.iter().find(|service| service.name == *name).ok_or_else(|| {
-        let known = words::list(status.services.iter().map(|service| &service.name));
-        Error::refused(format!("there is no service {name}")).hint(format!("the services are: {known}"))
-    })?;
+    let service = super::slots::service(status, name)?;
     let has_started = |instance: &&InstanceStatus| {
         instance.started_at.is_some()
             && instance.state != InstanceState::Ended
@@ -81,62 +79,23 @@ fn in_container(socket: &Path, container: &str, args: &Exec, has_terminal: bool)
     command
 }
 
-/// What a process runs in.
-struct Surroundings {
-    environment: BTreeMap<OsString, OsString>,
-    folder: PathBuf,
-}
-
-impl Surroundings {
-    fn of(instance: &InstanceStatus) -> io::Result<Self> {
-        let pid = instance.pid.ok_or_else(|| io::Error::other("it has no pid"))?;
-        let surroundings = Self::read(pid)?;
-        let key = &instance.id.key;
-        let expected = [
-            ("ROLLWRIGHT_STACK", key.stack.to_string()),
-            ("ROLLWRIGHT_SERVICE", key.slot.service.to_string()),
-            ("ROLLWRIGHT_SLOT", key.slot.number.to_string()),
-        ];
-        let has = |(name, value): &(&str, String)| {
-            surroundings.environment.get(OsStr::new(name)).is_some_and(|found| found == value.as_str())
+fn beside_process(surroundings: Surroundings, program: &OsStr, args: &Exec) -> Result<Command, Error> {
+    let terminal = env::var_os("TERM").filter(|_| io::stdin().is_terminal() && !args.no_tty);
+    let mut command = surroundings.command(program, args.workdir.as_deref(), terminal)?;
+    // What a hook runs this way is still the hook's, and must not wait for it either.
+    command.envs(env::var_os(HOOK_RUN_VARIABLE).map(|run| (HOOK_RUN_VARIABLE, run)));
+    for variable in &args.env {
+        match variable.split_once('=') {
+            Some((name, value)) => command.env(name, value),
+            None => command.envs(env::var_os(variable).map(|value| (variable, value))),
         };
-        if !expected.iter().all(has) {
-            return Err(io::Error::other("it has ended, or has overwritten its environment"));
-        }
-        Ok(surroundings)
     }
-
-    fn read(pid: u32) -> io::Result<Self> {
-        let bytes = fs::read(format!("/proc/{pid}/environ"))?;
-        let variable = |entry: &[u8]| {
-            let (name, value) = entry.split_at(entry.iter().position(|&byte| byte == b'=')?);
-            Some((OsStr::from_bytes(name).to_owned(), OsStr::from_bytes(&value[1..]).to_owned()))
-        };
-        let environment = bytes.split(|&byte| byte == 0).filter_map(variable).collect();
-        Ok(Self { environment, folder: fs::read_link(format!("/proc/{pid}/cwd"))? })
-    }
-
-    fn command(self, program: &OsStr, args: &Exec) -> Result<Command, Error> {
-        let folder = args.workdir.as_ref().map_or(self.folder.clone(), |given| self.folder.join(given));
-        if !folder.is_dir() {
-            return Err(Error::refused(format!("cannot work in {}: it is not a folder", folder.display())));
-        }
-        let terminal = env::var_os("TERM").filter(|_| io::stdin().is_terminal() && !args.no_tty);
-        let mut command = Command::new(program);
-        command.current_dir(folder).env_clear().envs(terminal.map(|kind| ("TERM", kind)));
-        command.envs(self.environment);
-        for variable in &args.env {
-            match variable.split_once('=') {
-                Some((name, value)) => command.env(name, value),
-                None => command.envs(env::var_os(variable).map(|value| (variable, value))),
-            };
-        }
-        Ok(command)
-    }
+    Ok(command)
 }
 
 #[cfg(test)]
 mod tests {
+    use std::fs;
     use std::io::Read;
     use std::process::Stdio;
 
@@ -213,7 +172,7 @@ mod tests {
         workload.wait().unwrap();
 
         let args = exec("-e B=new -w inner web sh");
-        let mut command = surroundings.unwrap().command("/bin/sh".as_ref(), &args).unwrap();
+        let mut command = beside_process(surroundings.unwrap(), "/bin/sh".as_ref(), &args).unwrap();
         let output = command.args(["-c", "echo $A $B ${CARGO-none} ${PWD##*/}"]).output().unwrap();
         assert_eq!(String::from_utf8_lossy(&output.stdout), "x=1 new none inner\n");
     }

@@ -1,9 +1,7 @@
-//! `logs`: what the instances have written.
+//! `logs`: what the instances and their hooks have written.
 
-use std::collections::BTreeMap;
-
-use model::api::LogLine;
-use model::{InstanceId, StackName, Timestamp};
+use model::api::{LogEntry, LogItem, Seen};
+use model::{StackName, Timestamp};
 
 use super::stream::{self, Printer};
 use crate::args::Logs;
@@ -30,74 +28,83 @@ struct LogPrinter<'a> {
     began: Timestamp,
     /// Of the widest slot name so far.
     width: usize,
-    printed: BTreeMap<InstanceId, Position>,
-    /// Log lines have no numbers, so a new connection reads from the start and skips up to here.
-    skip: Option<BTreeMap<InstanceId, Position>>,
+    seen: Seen,
     connected: bool,
-}
-
-/// A place in an instance's log: after so many lines with this time.
-#[derive(Clone, Copy, Default)]
-struct Position {
-    at: Timestamp,
-    lines: usize,
 }
 
 impl<'a> LogPrinter<'a> {
     fn new(stack: &'a StackName, args: &'a Logs, began: Timestamp) -> Self {
-        Self { stack, args, began, width: 0, printed: BTreeMap::new(), skip: None, connected: false }
+        Self { stack, args, began, width: 0, seen: Seen::default(), connected: false }
     }
+}
 
-    fn is_new(&mut self, line: &LogLine) -> bool {
-        if let Some(skip) = &mut self.skip {
-            // What `--tail` left out stays out.
-            let start = Position { at: self.args.tail.0.map_or(Timestamp(0), |_| self.began), lines: 0 };
-            let skip = skip.entry(line.instance.clone()).or_insert(start);
-            if line.at < skip.at {
-                return false;
-            }
-            if line.at == skip.at && skip.lines > 0 {
-                skip.lines -= 1;
-                return false;
-            }
-        }
-        let printed = self.printed.entry(line.instance.clone()).or_default();
-        *printed = Position { at: line.at, lines: if printed.at == line.at { printed.lines + 1 } else { 1 } };
-        true
+/// "web.1", and for a hook's run "web.1 (install)".
+fn source(LogEntry { line, hook, .. }: &LogEntry) -> String {
+    let slot = &line.instance.key.slot;
+    match line.instance.hook_number() {
+        Some(_) => format!("{slot} ({})", hook.as_deref().unwrap_or("hook")),
+        None => slot.to_string(),
     }
 }
 
 impl Printer for LogPrinter<'_> {
-    type Value = LogLine;
+    type Value = LogItem;
 
     fn path(&mut self) -> String {
-        let mut path = format!("/v1/stacks/{}/logs?follow={}", self.stack, self.args.follow);
+        let mut path = format!("/v1/stacks/{}/logs?gaps=true&follow={}", self.stack, self.args.follow);
         if !self.args.services.is_empty() {
             let names: Vec<&str> = self.args.services.iter().map(|name| name.as_str()).collect();
             path += &format!("&services={}", names.join(","));
         }
+        let filters = [
+            self.args.since.map(|at| format!("&since={at}")),
+            self.args.until.map(|at| format!("&until={at}")),
+            self.args.slot.map(|slot| format!("&slot={slot}")),
+        ];
+        path.extend(filters.into_iter().flatten());
         // With nothing printed yet, a tail that does not follow can simply be asked for again.
-        if std::mem::replace(&mut self.connected, true) && (self.args.follow || !self.printed.is_empty()) {
-            self.skip = Some(self.printed.clone());
+        if std::mem::replace(&mut self.connected, true) && (self.args.follow || !self.seen.is_empty()) {
+            // What `--tail` left out stays out.
+            self.seen.start_again(self.args.tail.0.map_or(Timestamp(0), |_| self.began));
         } else if let Some(tail) = self.args.tail.0 {
             path += &format!("&tail={tail}");
         }
         path
     }
 
-    fn print(&mut self, line: LogLine, out: &Output) -> bool {
-        if !self.is_new(&line) {
+    fn is_complete(&self) -> bool {
+        self.args.until.is_some_and(|until| until <= Timestamp::now())
+    }
+
+    fn print(&mut self, item: LogItem, out: &Output) -> bool {
+        let entry = match item {
+            LogItem::Entry(entry) => entry,
+            LogItem::Gap { unreachable } => {
+                let until = if self.args.follow { " until it is back" } else { "" };
+                out.warn(&format!("node {unreachable} cannot be reached, so its lines are missing{until}"));
+                return false;
+            }
+        };
+        if !self.seen.is_new(&entry.line) {
             return false;
         }
         if out.is_json() {
-            out.record(&line);
+            out.record(&entry);
             return true;
         }
-        let slot = line.instance.key.slot.to_string();
-        self.width = self.width.max(slot.len());
+        let (source, line) = (source(&entry), entry.line);
+        // A hook's name is long and rare, so it moves no other line.
+        if line.instance.hook_number().is_none() {
+            self.width = self.width.max(source.len());
+        }
         let time = if self.args.timestamps { format!("{} ", line.at) } else { String::new() };
+        let prefix = if self.args.no_log_prefix {
+            time
+        } else {
+            format!("{source:width$} | {time}", width = self.width)
+        };
         out.say(
-            Line::styled(Style::Faint, format!("{slot:width$} | {time}", width = self.width))
+            Line::styled(if self.args.no_color { Style::Plain } else { Style::Faint }, prefix)
                 .plain(line.text),
         );
         true
@@ -106,7 +113,7 @@ impl Printer for LogPrinter<'_> {
 
 #[cfg(test)]
 mod tests {
-    use model::api::Stream;
+    use model::api::{LogLine, Stream};
 
     use super::*;
     use crate::args::Tail;
@@ -114,7 +121,7 @@ mod tests {
     /// The times of the lines that get printed from each connection's `(slot, time)` lines.
     fn printed(tail: Option<usize>, connections: &[&[(u32, u64)]]) -> Vec<u64> {
         let stack = "shop".parse().unwrap();
-        let args = Logs { services: Vec::new(), follow: true, tail: Tail(tail), timestamps: false };
+        let args = Logs { follow: true, tail: Tail(tail), ..Logs::default() };
         let (mut printer, mut times) = (LogPrinter::new(&stack, &args, Timestamp(100)), Vec::new());
         for lines in connections {
             printer.path();
@@ -122,7 +129,7 @@ mod tests {
                 let instance = format!("shop.web.{slot}.1").parse().unwrap();
                 let line =
                     LogLine { at: Timestamp(at), instance, stream: Stream::Stdout, text: String::new() };
-                times.extend(printer.is_new(&line).then_some(at));
+                times.extend(printer.seen.is_new(&line).then_some(at));
             }
         }
         times

@@ -1,23 +1,43 @@
 //! A file for each verb.
 
+pub mod action;
+pub mod adopt;
+pub mod cluster;
 pub mod config;
+pub mod cp;
+mod cp_relay;
 pub mod daemon;
+pub mod doctor;
 pub mod down;
+pub mod eject;
 pub mod events;
 pub mod exec;
+mod exec_stream;
+pub mod externals;
+mod foresee;
 pub mod history;
+pub mod images;
+pub mod install;
+pub mod kube;
+pub mod listing;
 pub mod logs;
 pub mod ls;
+pub mod node;
 pub mod operate;
 pub mod plan;
+pub mod port;
+pub mod resolved;
 pub mod rollback;
+pub mod run;
 pub mod scale;
+mod slots;
 pub mod status;
 mod stream;
 pub mod up;
 pub mod wait;
 
 use model::StackName;
+use model::api::Accepted;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
@@ -42,14 +62,22 @@ async fn change(
     no_wait: bool,
 ) -> Result<Exit, Error> {
     let Follower { stack, target, out } = follower;
-    let submit = async {
-        if !ensure_unless_unused(target).await? {
-            return Err(never_deployed(stack));
-        }
-        let path = format!("/v1/stacks/{stack}/{verb}");
-        Ok(retry(out, async || target.client.post(&path, request).await).await?)
-    };
-    Ok(follower.submit(no_wait, submit).await?.conclude(out))
+    Ok(follower.submit(no_wait, ask(stack, verb, request, target, out)).await?.conclude(out))
+}
+
+/// Sends a command to a stack that exists.
+async fn ask(
+    stack: &StackName,
+    verb: &str,
+    request: &impl Serialize,
+    target: &Target,
+    out: &Output,
+) -> Result<Accepted, Error> {
+    if !ensure_unless_unused(target).await? {
+        return Err(never_deployed(stack));
+    }
+    let path = format!("/v1/stacks/{stack}/{verb}");
+    Ok(retry(out, async || target.client.post(&path, request).await).await?)
 }
 
 /// Whether a daemon runs now. None is started for a data folder that can hold no stack.

@@ -14,6 +14,11 @@ pub trait Printer {
     /// Where to read next. It is asked once for each connection.
     fn path(&mut self) -> String;
 
+    /// Whether a stream that follows has had all that was asked for.
+    fn is_complete(&self) -> bool {
+        false
+    }
+
     /// Whether the value was new.
     fn print(&mut self, value: Self::Value, out: &Output) -> bool;
 }
@@ -38,7 +43,7 @@ pub async fn run(
                     return Ok(());
                 }
             }
-            if follow { Err(ClientError::ended_early()) } else { Ok(()) }
+            if follow && !printer.is_complete() { Err(ClientError::ended_early()) } else { Ok(()) }
         };
         match read.await {
             Ok(()) => return Ok(Exit::SUCCESS),

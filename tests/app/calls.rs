@@ -11,11 +11,12 @@ pub fn resolve(name: &str) -> io::Result<String> {
     Ok(Vec::from_iter(addresses).join("\n"))
 }
 
-pub fn version_of(other: &str, patience: Duration) -> io::Result<String> {
+pub fn get(other: &str, path: &str, patience: Duration) -> io::Result<String> {
     let address = other.to_socket_addrs()?.find(SocketAddr::is_ipv4).ok_or(io::ErrorKind::NotFound)?;
     let mut stream = TcpStream::connect_timeout(&address, patience)?;
     stream.set_read_timeout(Some(patience))?;
-    stream.write_all(format!("GET / HTTP/1.1\r\nhost: {other}\r\nconnection: close\r\n\r\n").as_bytes())?;
+    stream
+        .write_all(format!("GET {path} HTTP/1.1\r\nhost: {other}\r\nconnection: close\r\n\r\n").as_bytes())?;
     let mut answer = String::new();
     stream.read_to_string(&mut answer)?;
     match answer.split_once("\r\n\r\n") {

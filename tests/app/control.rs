@@ -7,6 +7,8 @@ use std::os::unix::net::UnixStream;
 use std::path::{Path, PathBuf};
 use std::str::FromStr;
 use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Mutex, PoisonError};
 use std::time::Duration;
 use std::{env, process, thread};
 
@@ -14,6 +16,7 @@ pub struct App {
     folder: PathBuf,
     settings: BTreeMap<String, String>,
     pub sick: AtomicBool,
+    config: Mutex<String>,
 }
 
 pub fn variable(name: &str) -> String {
@@ -25,8 +28,27 @@ impl App {
         let text = fs::read_to_string("settings").unwrap_or_default();
         let in_file = text.lines().filter_map(|line| line.split_once('=')).map(|(k, v)| (k.into(), v.into()));
         let in_environment = env::vars().filter_map(|(k, v)| Some((k.strip_prefix("APP_")?.to_owned(), v)));
-        let app = Self { folder, settings: in_file.chain(in_environment).collect(), sick: false.into() };
-        Self { sick: app.setting("SICK").is_some().into(), ..app }
+        let settings = in_file.chain(in_environment).collect();
+        let app = Self { folder, settings, sick: false.into(), config: Mutex::default() };
+        // Most have no config.
+        let _ = app.reload();
+        app.sick.fetch_or(app.setting("SICK").is_some(), Relaxed);
+        app
+    }
+
+    /// A config that says `invalid` is rejected, and one that says `sick` makes it so.
+    pub fn reload(&self) -> io::Result<()> {
+        let config = fs::read_to_string(format!("{}/site", variable("ROLLWRIGHT_CONFIGS_DIR")))?;
+        if config == "invalid" {
+            return Err(io::Error::other("the config is invalid"));
+        }
+        self.sick.store(config == "sick", Relaxed);
+        *self.config.lock().unwrap_or_else(PoisonError::into_inner) = config;
+        Ok(())
+    }
+
+    pub fn config(&self) -> String {
+        self.config.lock().unwrap_or_else(PoisonError::into_inner).clone()
     }
 
     pub fn folder(&self) -> &Path {

@@ -5,6 +5,7 @@
 //! | `/` | The version. |
 //! | `/orders/ID` | The version, once the ID is recorded. |
 //! | `/health`, `/sicken`, `/recover` | 200 or 503; the other two switch between those. |
+//! | `/config`, `/reload` | Its config `site` as it was last read; the second reads it first. |
 //! | `/slow/GATE` | The version, once the gate is open. |
 //! | `/stream/GATE` | One chunk at once, and another once the gate is open. |
 //! | `/echo`, `/headers` | The request's body; its header lines. |
@@ -24,8 +25,8 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 use std::{env, fs};
 
-use crate::control::App;
-use crate::{calls, websocket};
+use crate::control::{App, variable};
+use crate::{calls, faults, websocket};
 
 struct Request {
     path: String,
@@ -62,7 +63,13 @@ fn answer(app: &App, request: &Request, mut stream: &TcpStream) -> io::Result<()
         Ok(text) => send(stream, 200, text.as_bytes()),
         Err(error) => send(stream, 502, error.to_string().as_bytes()),
     };
+    if let ("" | "orders", Some(name)) = (route, app.setting("CALLS"))
+        && let Err(error) = calls::get(&variable(&name), "/", Duration::from_secs(120))
+    {
+        return report(Err(error));
+    }
     match route {
+        "" | "orders" if faults::strike(app) => return send(stream, 500, app.version().as_bytes()),
         "" => {}
         "orders" => {
             app.record(&format!("post {word}"))?;
@@ -73,6 +80,8 @@ fn answer(app: &App, request: &Request, mut stream: &TcpStream) -> io::Result<()
         "health" if app.sick.load(Relaxed) => return send(stream, 503, b"feeling sick"),
         "health" => {}
         "sicken" | "recover" => app.sick.store(route == "sicken", Relaxed),
+        "config" => return report(Ok(app.config())),
+        "reload" => return report(app.reload().map(|()| app.config())),
         "slow" => {
             app.record(&format!("holding {word}"))?;
             app.wait_for(word);
@@ -88,8 +97,8 @@ fn answer(app: &App, request: &Request, mut stream: &TcpStream) -> io::Result<()
         "arguments" => return lines(env::args().skip(2).collect()),
         "file" => return report(fs::read_to_string(format!("/{word}"))),
         "resolve" => return report(calls::resolve(word)),
-        "call" => return report(calls::version_of(word, Duration::from_secs(120))),
-        "knock" => return report(calls::version_of(word, Duration::from_secs(1))),
+        "call" => return report(calls::get(word, "/", Duration::from_secs(120))),
+        "knock" => return report(calls::get(word, "/", Duration::from_secs(1))),
         "exit" => {
             send(stream, 200, b"")?;
             app.exit(word.parse().map_err(io::Error::other)?);

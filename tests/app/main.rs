@@ -15,8 +15,14 @@
 //! | `DIE_AFTER_MS` | Exits with code 5 that long after it begins to listen. |
 //! | `LISTEN` | Listens on these ports, split at commas, on all addresses, in place of `PORT` on loopback. |
 //! | `REDIS` | Also pushes each order onto the list `orders` of the Redis at that `HOST:PORT`. |
+//! | `CALLS` | Calls the app at the address in that variable before each ordinary request. |
 //! | `NEVER_LISTEN` | Runs, and never listens. |
 //! | `SICK` | `/health` answers 503. |
+//! | `WORK_MS` | Every ordinary HTTP/1 request, which is one to `/` or `/orders`, takes that long. |
+//! | `FAIL_PERCENT` | That share of them is answered with 500 and the version. `/health` stays good. |
+//! | `SLOW_PERCENT`, `SLOW_MS` | That share of them takes that much longer. |
+//! | `SEED` | Picks which requests those are. |
+//! | `FAULTS_GATE` | None fails or is slow until that gate is open. |
 //! | `PROTOCOL` | `http` (the default), `h2c`, or `tcp`, which greets first and then echoes. |
 //! | `IGNORE_TERM` | Ignores SIGTERM, which otherwise ends it at once. |
 //! | `GRANDCHILD` | Leaves a process behind that has shed its parent, session and environment. |
@@ -24,7 +30,9 @@
 
 mod calls;
 mod control;
+mod faults;
 mod h2c;
+mod hook;
 mod http;
 mod websocket;
 
@@ -62,6 +70,7 @@ fn main() -> io::Result<()> {
             println!();
             idle()
         }
+        Some("--hook") => hook::run(app),
         _ => run(app),
     }
 }

@@ -4,27 +4,13 @@ use model::api::{DaemonStatus, StackStatus};
 use model::wait::Wait;
 use rustix::process::Signal;
 
-use crate::harness::{FOR_EVER, Load, Sandbox, Service, get, is_free, process, wait_until};
-
-fn kill_daemon(sandbox: &Sandbox) {
-    let pid = sandbox.daemon().pid;
-    process::kill(pid);
-    sandbox.daemon_that("the daemon is back", |daemon| daemon.pid != pid);
-}
-
-/// Keeps the daemon from seeing anything, and the supervisor from replacing it, until it is killed.
-fn freeze_daemon(sandbox: &Sandbox) -> u32 {
-    let pid = sandbox.daemon().pid;
-    assert!(process::signal(pid, Signal::STOP));
-    wait_until("the daemon is frozen", || process::field(pid, "State").unwrap() == "T");
-    pid
-}
+use crate::harness::{FOR_EVER, Load, Sandbox, Service, get, is_free, process};
 
 #[test]
 fn traffic_flows_without_the_daemon_and_an_exit_meanwhile_is_known_with_its_code() {
     let sandbox = Sandbox::running([Service::web("v1").replicas(2), Service::server("api", "v1")]);
     let (before, load) = (sandbox.alive(), Load::start(&sandbox));
-    let daemon = freeze_daemon(&sandbox);
+    let daemon = sandbox.freeze_daemon();
     before[0].exit(42);
     load.flows();
     process::kill(daemon);
@@ -44,7 +30,7 @@ fn a_new_instance_that_dies_while_the_daemon_is_away_fails_the_waiting_up() {
     sandbox.define([Service::web("v2").slow_to_restart().update("monitor", FOR_EVER)]);
     let up = sandbox.start("up");
     up.wait_for_output("is ready on revision 2");
-    let daemon = freeze_daemon(&sandbox);
+    let daemon = sandbox.freeze_daemon();
     sandbox.started("web.1=v2").exit(42);
     process::kill(daemon);
     up.finish().exits(3).concludes("web.1 exited with code 42");
@@ -64,7 +50,7 @@ fn a_rollout_keeps_its_deadline_and_its_failure_count_across_a_kill() {
     };
     let before = sandbox.watch("the third slot is taken up", third_slot);
     assert_eq!(before.1, 1);
-    kill_daemon(&sandbox);
+    sandbox.kill_daemon();
     assert_eq!(sandbox.watch("the rollout goes on", third_slot), before);
     sandbox.open_gate("crash");
     up.finish().exits(3).concludes("2 of 4");
@@ -155,11 +141,7 @@ fn an_instance_that_outlived_its_supervisor_is_still_restarted() {
 fn after_every_process_is_lost_the_daemon_brings_back_servers_and_not_finished_jobs() {
     let job = Service::worker("job", "v1").ours("job", true).app("EXIT", 0);
     let sandbox = Sandbox::running([Service::web("v1"), job]);
-    let everything = sandbox.processes();
-    for signal in [Signal::STOP, Signal::KILL] {
-        everything.iter().for_each(|&pid| _ = process::signal(pid, signal));
-    }
-    sandbox.wait_until_empty();
+    sandbox.kill_everything();
     sandbox.run("daemon start").exits(0);
     sandbox.instance("web is back", |instance| instance.ready && instance.id.number == 2);
     assert_eq!((sandbox.get("/"), sandbox.starts_after(2)), ("v1".into(), vec!["web.1=v1".into()]));

@@ -3,7 +3,7 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use crate::harness::{Connection, Load, Running, Sandbox, wait_until};
+use crate::harness::{Connection, Load, Paced, Running, Sandbox, wait_until};
 
 fn folder() -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join("examples")
@@ -20,9 +20,9 @@ fn every_example_has_a_test_here_and_plans_without_a_warning() {
     let entries = fs::read_dir(folder()).unwrap().map(Result::unwrap).filter(|entry| entry.path().is_dir());
     let mut names: Vec<_> = entries.map(|entry| entry.file_name().into_string().unwrap()).collect();
     names.sort();
-    // The first needs an engine even to be planned, so its test is in `docker`.
-    assert_eq!(names, ["containers", "shop", "web"]);
-    for name in &names[1..] {
+    assert_eq!(names, ["canary", "containers", "guestbook", "shop", "web"]);
+    // That one needs an engine even to be planned, so its test is in `docker`.
+    for name in names.iter().filter(|name| *name != "containers") {
         with_copy_of(name).run("plan").exits(0).never_says("warning");
     }
 }
@@ -45,6 +45,22 @@ fn web_is_updated_and_rolled_back_with_no_failed_request() {
 
 #[test]
 #[ignore = "needs python3"]
+fn canary_rolls_back_a_version_that_fails_requests_and_holds_a_good_one() {
+    let sandbox = with_copy_of("canary");
+    let up = |variables: &[(&str, &str)]| {
+        Running::start(sandbox.command(&["up"]).envs(variables.to_vec())).finish()
+    };
+    up(&[]).exits(0);
+    let load = Paced::start(&sandbox, 200);
+    up(&[("VERSION", "2"), ("ERROR_RATE", "0.3")]).exits(3).concludes("requests failed");
+    up(&[("VERSION", "3"), ("OBSERVE", "1s")]).exits(5).says("step 2 of 2");
+    sandbox.run("promote").exits(0);
+    assert_eq!(sandbox.get("/"), "version 3\n");
+    assert_eq!(load.finish().failed.keys().collect::<Vec<_>>(), ["500 version 2 failed\n"]);
+}
+
+#[test]
+#[ignore = "needs python3"]
 fn shop_ships_an_order_and_keeps_it_until_down_with_volumes() {
     let sandbox = with_copy_of("shop");
     sandbox.run("up").exits(0);
@@ -60,4 +76,30 @@ fn shop_ships_an_order_and_keeps_it_until_down_with_volumes() {
         sandbox.run("up").exits(0);
         assert_eq!(sandbox.get("/orders").contains("teapot"), is_kept, "after {down}");
     }
+}
+
+#[test]
+#[ignore = "needs python3"]
+fn guestbook_is_migrated_reloaded_in_place_and_backed_up() {
+    let sandbox = with_copy_of("guestbook");
+    sandbox.run("up").exits(0);
+    let signed = Connection::open(sandbox.port()).unwrap().request("POST", "/", "Ada").unwrap();
+    assert_eq!(signed.status, 200, "{signed:?}");
+    assert_eq!(sandbox.get("/"), "Guestbook\nAda\n");
+    let pid = || sandbox.status().services[0].instances[0].pid.unwrap();
+    let (before, load) = (pid(), Load::of_gets(&sandbox));
+    sandbox.write("settings.json", r#"{"title": "Visitors"}"#);
+    sandbox.run("up").exits(0);
+    wait_until("the new title shows", || sandbox.get("/") == "Visitors\nAda\n");
+    sandbox.write("settings.json", "{");
+    sandbox.run("up").exits(3).says("JSONDecodeError");
+    assert_eq!((pid(), sandbox.get("/")), (before, "Visitors\nAda\n".into()));
+
+    sandbox.write("settings.json", r#"{"title": "Visitors"}"#);
+    sandbox.write("app/migrations/2-welcome.sql", "INSERT INTO guests (name) VALUES ('Grace');");
+    sandbox.run("up").exits(0);
+    sandbox.run("up --force-recreate").exits(0);
+    load.finish();
+    assert_eq!(sandbox.get("/"), "Visitors\nAda\nGrace\n");
+    sandbox.run("action book dump").exits(0).says("'Ada'").says("'Grace'");
 }

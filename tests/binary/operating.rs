@@ -68,3 +68,24 @@ fn a_rollout_is_held_resumed_and_aborted_and_each_can_be_said_twice() {
     sandbox.run("rollback").exits(0);
     sandbox.settles_on(&["web.1=v1", "web.2=v1", "web.3=v1"]);
 }
+
+#[test]
+fn resume_names_no_revision_and_says_when_the_rollout_is_over() {
+    let sandbox = Sandbox::running([web("v1")]);
+    sandbox.run("resume").exits(0).says("nothing to resume: rollout 1 has already ended");
+    sandbox.define([web("v2")]);
+    sandbox.run("up --paused").exits(5);
+    let resumed = sandbox.run("resume");
+    assert!(!resumed.exits(0).says("resume rollout 2").stdout.contains("on its way"), "{resumed}");
+}
+
+#[test]
+fn an_up_of_the_same_file_does_not_take_a_stop_for_its_success() {
+    let sandbox = Sandbox::running([web("v1").hook("pre_stop")]);
+    sandbox.hold("pre_stop");
+    sandbox.run("stop --no-wait").exits(0);
+    let up = sandbox.run("up --no-wait");
+    sandbox.release("pre_stop");
+    up.exits(2).says("rollout 2, of kind stop, is running");
+    sandbox.run("wait").exits(0).concludes("stopped");
+}

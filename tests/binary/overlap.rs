@@ -99,7 +99,8 @@ fn reapplying_the_good_revision_mid_rollout_is_a_rollback_without_a_canary() {
         (RolloutKind::Rollback, 1, 2)
     );
     let events: Vec<Event> = sandbox.run("events --format json").exits(0).json_lines();
-    assert_eq!(events.iter().find(|event| event.kind == EventKind::CanaryPassed), None);
+    let ends_of_a_step = [EventKind::CanaryPassed, EventKind::CanaryUnproven];
+    assert_eq!(events.iter().find(|event| ends_of_a_step.contains(&event.kind)), None);
 }
 
 #[test]

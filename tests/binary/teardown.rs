@@ -77,8 +77,8 @@ fn down_works_with_a_stopped_daemon_and_can_be_repeated() {
     let sandbox = Sandbox::running([Service::web("v1")]);
     sandbox.run("daemon stop").exits(0);
     let removed = || sandbox.run("down --format json").exits(0).json::<Value>();
-    assert_eq!(removed(), json!({"stack": "shop", "removed": true}));
-    assert_eq!(removed(), json!({"stack": "shop", "removed": false}));
+    assert_eq!(removed(), json!({"stack": "shop", "removed": true, "one_offs": [], "warnings": []}));
+    assert_eq!(removed(), json!({"stack": "shop", "removed": false, "one_offs": [], "warnings": []}));
     assert_eq!(sandbox.alive(), []);
     sandbox.run("status").exits(2);
     sandbox.run("up").exits(0);
@@ -124,7 +124,11 @@ fn the_demo_counts_its_requests_and_cleans_up() {
         |version: &str| ["get", "post"].map(|method| counts["answered"][version][method].as_u64().unwrap());
     let answered = [answered("v1"), answered("v2")].concat();
     assert!(answered.iter().all(|&count| count > 0), "{counts}");
-    assert_eq!((&counts["requests"], &counts["failed"]), (&json!(answered.iter().sum::<u64>()), &json!(0)));
+    // Only the version that answers 500 fails any: at most 20, and one in flight for each of the 4 clients.
+    let errors = counts["answered"]["v4"]["errors"].as_u64().unwrap();
+    assert!((1..=24).contains(&errors), "{counts}");
+    let requests = answered.iter().sum::<u64>() + errors;
+    assert_eq!((&counts["requests"], &counts["failed"]), (&json!(requests), &json!(errors)));
     assert_demo_is_gone(&sandbox);
 }
 

@@ -20,7 +20,8 @@ fn help_lists_the_verbs_and_the_exit_codes() {
     let sandbox = Sandbox::new();
     let help = sandbox.run("--help");
     help.exits(0).says("Exit codes").never_says("helper");
-    for verb in "up plan config status history events logs wait ls rollback scale down daemon demo".split(' ')
+    for verb in
+        "up plan config status history events logs wait ls rollback scale promote down daemon demo".split(' ')
     {
         row(&help.stdout, verb);
         sandbox.run(&format!("{verb} --help")).exits(0).says("Usage");

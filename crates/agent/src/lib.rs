@@ -7,6 +7,8 @@ mod driver;
 mod probe;
 pub mod resolver;
 mod runtime;
+mod supplies;
 mod task;
 
-pub use runtime::{Agent, AgentError, ListenError};
+pub use runtime::{Agent, AgentError, Health, ListenError, Seat, outage};
+pub use supplies::{Source, Supplies};

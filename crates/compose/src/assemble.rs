@@ -77,6 +77,9 @@ impl Assembler<'_> {
     fn prepare(&mut self, document: &mut Node, folder: &Path) {
         interpolate::tree(document, self.variables, self.context);
         check::file(document, self.context);
+        if let Some((server, project_folder)) = &self.context.server {
+            server.place_mounts(document, folder, project_folder);
+        }
         paths::resolve(document, folder, self.variables);
     }
 

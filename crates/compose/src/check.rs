@@ -1,13 +1,19 @@
 //! Checks a tree against the schema, and leaves each value in its long form and its proper type.
 
 use crate::diagnostics::{closest, suggest};
-use crate::schema::{FILE, Field, OWN_KEYS, SERVICE, Shape};
+use crate::schema::{CANARY, FILE, Field, OWN_HOOKS, OWN_KEYS, PRE_START_HOOK, SERVICE, STEP_KEYS, Shape};
 use crate::tree::{Map, Node, Tag, Value};
 use crate::{Context, Diagnostics, short, units};
 
 /// Checks one file. Nulls and missing keys wait for `complete`, since another file may fill them.
 pub fn file(root: &mut Node, context: &mut Context) {
     check(root, FILE, "", context);
+}
+
+/// Checks a value that no other file can add to.
+pub fn whole(node: &mut Node, shape: Shape, key: &str, context: &mut Context) {
+    check(node, shape, key, context);
+    complete(node, shape, key, &mut context.diagnostics);
 }
 
 /// `key` is the nearest key above the node. Messages do not name the whole path, so that a mistake in
@@ -70,7 +76,9 @@ fn check_name(name: &str, entry: &Node, key: &str, diagnostics: &mut Diagnostics
 
 fn check_object(map: &mut Map, fields: &[Field], key: &str, context: &mut Context) {
     let names = || fields.iter().map(|field| field.name);
-    let is_ours = matches!(key, "x-rollwright" | "ready");
+    // Only our own hooks, and their settings, have a `lock`.
+    let is_canary = matches!(key, "canary" | "steps" | "tolerance" | "preview" | "checks" | "prometheus");
+    let is_ours = is_canary || matches!(key, "x-rollwright" | "ready") || names().any(|name| name == "lock");
     let mut unknown = Vec::new();
     for (name, entry) in map.iter_mut() {
         match fields.iter().find(|field| field.name == name) {
@@ -97,7 +105,9 @@ fn check_object(map: &mut Map, fields: &[Field], key: &str, context: &mut Contex
         };
         let otherwise =
             if fields.len() > 20 { "remove it, or start it with `x-` to have it ignored" } else { "" };
-        let hint = home_of(&name, key).unwrap_or_else(|| suggest(&name, names(), otherwise));
+        let hint = hook_home_of(&name, key, fields)
+            .or_else(|| home_of(&name, key))
+            .unwrap_or_else(|| suggest(&name, names(), otherwise));
         context.diagnostics.error(
             entry.key_span(),
             format!("unknown key {} {place}", entry.key_span().quote(&name)),
@@ -111,6 +121,22 @@ fn check_object(map: &mut Map, fields: &[Field], key: &str, context: &mut Contex
     }
 }
 
+/// As `home_of`, for a key that is found among the `fields` of a hook, a check or `hooks`.
+fn hook_home_of(name: &str, found_in: &str, fields: &[Field]) -> Option<String> {
+    let has = |fields: &[Field], name: &str| fields.iter().any(|field| field.name == name);
+    let is_step = |key: &str| matches!(key, "pre_start" | "post_start" | "pre_stop");
+    let home = match found_in {
+        "hooks" if is_step(name) => "directly in a service",
+        "prometheus" if matches!(name, "name" | "interval" | "timeout") => "beside `prometheus`",
+        "checks" if matches!(name, "url" | "query" | "min" | "max") => "under the check's `prometheus`",
+        "hooks" if name == "actions" => "beside `hooks`",
+        "x-rollwright" if has(fields, "lock") && has(PRE_START_HOOK.fields(), name) => "directly in the step",
+        _ if is_step(found_in) && has(STEP_KEYS.fields(), name) => "under the step's `x-rollwright`",
+        _ => return None,
+    };
+    Some(format!("`{name}` belongs {home}"))
+}
+
 /// A hint for a key that is spelt right but indented wrong.
 fn home_of(name: &str, found_in: &str) -> Option<String> {
     let deploy = SERVICE.child("deploy");
@@ -118,6 +144,8 @@ fn home_of(name: &str, found_in: &str) -> Option<String> {
         (SERVICE, "directly in a service"),
         (deploy, "under `deploy`"),
         (OWN_KEYS, "under a service's `x-rollwright`"),
+        (OWN_HOOKS, "under a service's `x-rollwright.hooks`"),
+        (CANARY, "under a service's `x-rollwright.canary`"),
         (deploy.child("update_config"), "under `deploy.update_config`"),
         (FILE.child("x-rollwright"), "under `x-rollwright` at the top of the file"),
     ];

@@ -87,7 +87,9 @@ fn list_items(service: &mut Node) {
         port.set_default("protocol", "tcp");
         port.set_default("mode", "ingress");
     }
-    for secret in service.select_mut("secrets.*") {
+    // A process has no such folder.
+    let is_process = service.text_at("x-rollwright.driver") == Some("process");
+    for secret in service.select_mut("secrets.*").into_iter().filter(|_| !is_process) {
         secret
             .set_default("target", format!("/run/secrets/{}", secret.text_at("source").unwrap_or_default()));
     }

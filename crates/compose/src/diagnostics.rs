@@ -10,6 +10,7 @@ use crate::source::{Kind, Span};
 
 /// How many errors are kept, and how many warnings.
 const MOST: usize = 200;
+const FULL_WARNINGS_PER_HINT: usize = 3;
 /// A longer line, such as a whole file of JSON, is named but not shown.
 const LONGEST_SNIPPET_BYTES: usize = 1_000;
 
@@ -61,11 +62,40 @@ impl Diagnostics {
     /// Ends with a newline unless it is empty.
     pub fn render(&self, colour: bool) -> String {
         let renderer = if colour { Renderer::styled() } else { Renderer::plain() };
-        let mut blocks: Vec<_> = self.iter().map(|one| one.render(&renderer)).collect();
+        let mut blocks = self.blocks(&renderer);
         if self.cut_short {
             blocks.push("There are more problems than are shown here.\n".to_owned());
         }
         blocks.join("\n")
+    }
+
+    /// A warning that recurs is shown once, with its other places. Once a few have had the same hint, the
+    /// rest take a line each, so that a hundred unset variables do not bury all else.
+    fn blocks(&self, renderer: &Renderer) -> Vec<String> {
+        let (mut blocks, mut shown, mut brief) = (Vec::new(), Vec::<&Diagnostic>::new(), String::new());
+        let (warnings, errors): (Vec<_>, Vec<_>) =
+            self.iter().partition(|one| one.severity == Severity::Warning);
+        for &one in &warnings {
+            let is_like = |other: &&Diagnostic| (&other.message, &other.hint) == (&one.message, &one.hint);
+            if shown.iter().any(is_like) {
+                continue;
+            }
+            let alike: Vec<_> = warnings.iter().copied().filter(is_like).collect();
+            if shown.iter().filter(|other| other.hint == one.hint).count() >= FULL_WARNINGS_PER_HINT {
+                let line = format!("{} ({})", one.message, places(&alike));
+                brief += &format!(
+                    "{}\n",
+                    renderer.render(&[Group::with_title(Level::WARNING.primary_title(line))])
+                );
+            } else {
+                let others = Some(places(&alike[1..])).filter(|places| !places.is_empty());
+                blocks.push(one.render(renderer, others.map(|places| format!("also at {places}"))));
+            }
+            shown.push(one);
+        }
+        blocks.extend(Some(brief).filter(|brief| !brief.is_empty()));
+        blocks.extend(errors.iter().map(|one| one.render(renderer, None)));
+        blocks
     }
 
     pub(crate) fn error(&mut self, at: &Span, message: impl AsRef<str>, hint: impl AsRef<str>) {
@@ -129,6 +159,17 @@ impl Diagnostics {
     }
 }
 
+/// As in "compose.yaml:3, 17, base.yaml:4".
+fn places(diagnostics: &[&Diagnostic]) -> String {
+    let mut places: Vec<_> = diagnostics.iter().filter_map(|one| one.file.as_deref().zip(one.line)).collect();
+    places.dedup();
+    let name = |(index, &(file, line)): (usize, &(&str, usize))| match index.checked_sub(1) {
+        Some(before) if places[before].0 == file => line.to_string(),
+        _ => format!("{file}:{line}"),
+    };
+    places.iter().enumerate().map(name).collect::<Vec<_>>().join(", ")
+}
+
 fn lines(span: &Span) -> RangeInclusive<usize> {
     let first = 1 + span.source.text[..span.range().start].matches('\n').count();
     first..=first + span.written().trim_end().matches('\n').count()
@@ -157,8 +198,8 @@ impl Diagnostic {
         }
     }
 
-    fn render(&self, renderer: &Renderer) -> String {
-        let text = renderer.render(&[self.group()]);
+    fn render(&self, renderer: &Renderer, note: Option<String>) -> String {
+        let text = renderer.render(&[self.group().elements(note.map(|note| Level::NOTE.message(note)))]);
         // The renderer draws the margin of a snippet before a hint, even with no place to show.
         let is_margin = |index: usize| self.line.is_none() && self.hint.is_some() && index == 1;
         text.lines()

@@ -24,6 +24,8 @@ pub trait Inputs {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct ImageRequest {
     pub service: ServiceName,
+    /// The index of the `pre_start` step that it is for, if it is not for the service itself.
+    pub step: Option<usize>,
     /// `image`, else Compose's `PROJECT-SERVICE`.
     pub name: String,
     pub platform: Option<String>,

@@ -8,7 +8,7 @@
 //! | Read text, build the tree | `source`, `yaml`, `scalar`, `date` |
 //! | Substitute variables | `interpolate` |
 //! | Check keys and types, and write short syntax out | `schema`, `check`, `short`, `units` |
-//! | Make paths absolute | `paths` |
+//! | Make paths absolute | `paths`, `server` |
 //! | Join `extends`, `include` and several files | `assemble`, `merge` |
 //! | Defaults, profiles, env files, references | `defaults`, `profiles`, `environment`, `consistency` |
 //! | Print, or lower to a spec | `print`, `lower` |
@@ -18,6 +18,7 @@
 
 mod assemble;
 mod budget;
+mod canary_text;
 mod check;
 mod consistency;
 mod date;
@@ -32,6 +33,7 @@ mod inputs;
 mod interpolate;
 mod lower;
 mod merge;
+mod one_off;
 mod paths;
 mod print;
 mod profiles;
@@ -40,6 +42,7 @@ mod project;
 mod properties;
 mod scalar;
 mod schema;
+mod server;
 mod short;
 mod source;
 mod tree;
@@ -49,9 +52,14 @@ mod yaml;
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 
+pub use canary_text::{QueryServer, lower_canary, lower_canary_asking};
 pub use diagnostics::{Diagnostic, Diagnostics, Severity};
 pub use inputs::{Build, ImageFacts, ImageRequest, Inputs, PullPolicy};
-pub use project::{Project, load, project_name};
+pub use lower::read_bound_file;
+pub use one_off::{OneOff, published_ports};
+pub use project::{Project, load, load_for, project_name};
+pub use server::{Entry, Server, ServerFiles, bound_text, hostname};
+pub use units::parse_duration;
 
 /// What the command line and the caller's surroundings say. The loader never reads the process's own
 /// environment or current folder.
@@ -68,6 +76,10 @@ pub struct Options {
     /// Absolute. The paths above are relative to it.
     pub working_dir: PathBuf,
     pub environment: BTreeMap<String, String>,
+    /// Where the stack runs, if that is another machine.
+    pub server: Option<Server>,
+    /// Whether it runs on a cluster, which obeys placement.
+    pub is_for_cluster: bool,
 }
 
 type Variables = BTreeMap<String, String>;
@@ -84,4 +96,6 @@ struct Context {
     file_variables: FileVariables,
     /// Files under this folder are shown by their relative path.
     working_dir: PathBuf,
+    /// With the project's folder here.
+    server: Option<(Server, PathBuf)>,
 }

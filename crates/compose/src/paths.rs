@@ -43,19 +43,24 @@ pub fn resolve(root: &mut Node, base: &Path, variables: &Variables) {
     for path in ["secrets.*.file", "configs.*.file"] {
         root.select_mut(path).into_iter().for_each(fix_mounted);
     }
+    each_host_path(root, fix_mounted);
+    for bundle in root.select_mut("services.*.x-rollwright.bundle") {
+        let source = bundle.span.source.clone();
+        fix(bundle, &source.folder);
+    }
+}
+
+/// Visits the paths that the engine mounts.
+pub fn each_host_path(root: &mut Node, fix: impl Fn(&mut Node)) {
     for mount in root.select_mut("services.*.volumes.*") {
         if mount.text_at("type") == Some("bind") {
-            mount.get_mut("source").into_iter().for_each(fix_mounted);
+            mount.get_mut("source").into_iter().for_each(&fix);
         }
     }
     for volume in root.select_mut("volumes.*") {
         if volume.text_at("driver") == Some("local") && volume.text_at("driver_opts.o") == Some("bind") {
-            volume.select_mut("driver_opts.device").into_iter().for_each(fix_mounted);
+            volume.select_mut("driver_opts.device").into_iter().for_each(&fix);
         }
-    }
-    for bundle in root.select_mut("services.*.x-rollwright.bundle") {
-        let source = bundle.span.source.clone();
-        fix(bundle, &source.folder);
     }
 }
 

@@ -3,30 +3,38 @@
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use model::api::ApiError;
+use model::api::{ApiError, CanaryPart};
 use model::spec::StackSpec;
 use model::{ServiceName, StackName};
 
 use crate::budget::Reported;
 use crate::schema::FILE;
 use crate::source::{Kind, Source};
-use crate::tree::Node;
-use crate::{Context, Diagnostics, FileVariables, Inputs, Options, Severity};
+use crate::tree::{Map, Node};
+use crate::{Context, Diagnostics, FileVariables, Inputs, OneOff, Options, Server, Severity};
 use crate::{assemble, check, consistency, defaults, discover, environment, lower, print, profiles, yaml};
 
 /// A loaded project: merged, in long syntax, with only its active services.
 pub struct Project {
     name: StackName,
     pub(crate) folder: PathBuf,
+    pub(crate) server: Option<Server>,
+    pub(crate) is_for_cluster: bool,
     pub(crate) root: Node,
     pub(crate) file_variables: FileVariables,
-    inactive: Vec<ServiceName>,
+    pub(crate) inactive: Map,
     warnings: Diagnostics,
 }
 
 impl Context {
     fn new(options: &Options) -> Self {
         Self { working_dir: options.working_dir.clone(), ..Self::default() }
+    }
+}
+
+impl Options {
+    pub fn finds_file(&self) -> bool {
+        !discover::find(self, &mut Context::new(self)).files.is_empty()
     }
 }
 
@@ -81,8 +89,12 @@ fn last_name<'a>(documents: impl IntoIterator<Item = &'a Node>) -> Option<&'a No
 
 /// The error holds everything that is wrong, and the warnings too.
 pub fn load(options: &Options) -> Result<Project, Diagnostics> {
+    load_for(options, None)
+}
+
+pub fn load_for(options: &Options, one_off: Option<&OneOff>) -> Result<Project, Diagnostics> {
     let mut context = Context::new(options);
-    let Ok(mut project) = run_stages(options, &mut context) else { return Err(context.diagnostics) };
+    let Ok(mut project) = run_stages(options, one_off, &mut context) else { return Err(context.diagnostics) };
     if context.diagnostics.has_errors() {
         // The caller will not get as far as `resolve`, so its errors are found now.
         context.diagnostics.absorb(lower::survey(&project), Severity::Error);
@@ -92,7 +104,11 @@ pub fn load(options: &Options) -> Result<Project, Diagnostics> {
     Ok(project)
 }
 
-fn run_stages(options: &Options, context: &mut Context) -> Result<Project, Reported> {
+fn run_stages(
+    options: &Options,
+    one_off: Option<&OneOff>,
+    context: &mut Context,
+) -> Result<Project, Reported> {
     let mut found = discover::find(options, context);
     found.require_files(context)?;
     let parsed: Vec<_> = found.files.iter().map(|path| assemble::parse(path, None, context)).collect();
@@ -103,6 +119,7 @@ fn run_stages(options: &Options, context: &mut Context) -> Result<Project, Repor
     if let Ok(name) = &name {
         found.variables.insert(discover::NAME_VARIABLE.to_owned(), name.to_string());
     }
+    context.server = options.server.clone().map(|server| (server, found.folder.clone()));
     let mut root = assemble::project(files, &found.folder, &found.variables, context)?;
     if root.is_blank() && !context.diagnostics.has_errors() {
         context.diagnostics.error(
@@ -111,17 +128,21 @@ fn run_stages(options: &Options, context: &mut Context) -> Result<Project, Repor
             "add `services:` and a service under it",
         );
     }
+    if let Some(one_off) = one_off {
+        one_off.apply(&mut root, &found.variables, context);
+    }
     check::complete(&mut root, FILE, "", &mut context.diagnostics);
     let name = name?;
     defaults::apply(&mut root, &name);
     let inactive = profiles::set_aside(&mut root, options, &found.variables, &mut context.diagnostics);
     environment::read_service_files(&mut root, &found.variables, context);
     consistency::check(&root, &inactive, &mut context.diagnostics);
-    let inactive = inactive.keys().filter_map(|name| name.parse().ok()).collect();
     let file_variables = std::mem::take(&mut context.file_variables);
     Ok(Project {
         name,
         folder: found.folder,
+        server: options.server.clone(),
+        is_for_cluster: options.is_for_cluster,
         root,
         file_variables,
         inactive,
@@ -141,7 +162,11 @@ impl Project {
 
     /// The services that are in the files but in no active profile.
     pub fn inactive(&self) -> Vec<ServiceName> {
-        self.inactive.clone()
+        self.inactive.keys().filter_map(|name| name.parse().ok()).collect()
+    }
+
+    pub fn publishes_ports(&self) -> bool {
+        self.root.entries_at("services").any(|(_, service)| !service.items_at("ports").is_empty())
     }
 
     pub fn to_json(&self) -> serde_json::Value {
@@ -155,7 +180,14 @@ impl Project {
     /// Checks our own keys and the bundle folders, and says nothing about what a driver can honour.
     pub fn check(&self) -> Result<(), Diagnostics> {
         let diagnostics = lower::check_own_keys(self);
-        if diagnostics.has_errors() { Err(diagnostics) } else { Ok(()) }
+        if diagnostics.has_errors() { Err(self.discreet(diagnostics)) } else { Ok(()) }
+    }
+
+    /// What `resolve` would ask its inputs for, whatever else is wrong with the services.
+    pub fn images(&self) -> Result<Vec<crate::ImageRequest>, Diagnostics> {
+        let mut diagnostics = Diagnostics::default();
+        let requests = lower::image_requests(self, &mut diagnostics);
+        if diagnostics.has_errors() { Err(self.discreet(diagnostics)) } else { Ok(requests) }
     }
 
     /// Lowers the project to what a revision holds, with all the warnings.
@@ -166,9 +198,12 @@ impl Project {
         if diagnostics.has_errors() { Err(diagnostics) } else { Ok((spec, diagnostics)) }
     }
 
-    /// Shows no line that holds a config's content.
-    fn discreet(&self, mut diagnostics: Diagnostics) -> Diagnostics {
-        self.root.select("configs.*.content").iter().for_each(|content| diagnostics.conceal(&content.span));
+    /// Shows no line that holds a config's content, or what may be secret in a canary.
+    pub(crate) fn discreet(&self, mut diagnostics: Diagnostics) -> Diagnostics {
+        let in_canaries = self.root.select("services.*").into_iter().flat_map(lower::canary::secrets);
+        for secret in self.root.select("configs.*.content").into_iter().chain(in_canaries) {
+            diagnostics.conceal(&secret.span);
+        }
         diagnostics
     }
 
@@ -176,14 +211,22 @@ impl Project {
     pub fn explain(&self, error: &ApiError) -> Diagnostics {
         let node = error.subject.as_ref().and_then(|subject| {
             let service = self.root.get("services")?.get(subject.service.as_str())?;
-            Some(subject.port.and_then(|index| service.items_at("ports").get(index)).unwrap_or(service))
+            let part = match subject.canary {
+                Some(CanaryPart::Check(index)) => {
+                    let check = service.items_at("x-rollwright.canary.checks").get(index);
+                    check.map(|check| check.get("prometheus").unwrap_or(check))
+                }
+                Some(CanaryPart::PreviewPort) => service.at(lower::canary::PREVIEW_PORT),
+                None => subject.port.and_then(|index| service.items_at("ports").get(index)),
+            };
+            Some(part.unwrap_or(service))
         });
         let (mut diagnostics, hint) = (Diagnostics::default(), error.hint.as_deref().unwrap_or_default());
         match node {
             Some(node) => diagnostics.error(node.place(), &error.message, hint),
             None => diagnostics.bare_error(&error.message, hint),
         }
-        diagnostics
+        self.discreet(diagnostics)
     }
 }
 

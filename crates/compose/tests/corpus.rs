@@ -41,8 +41,8 @@ fn real_files_are_refused_only_for_absent_inputs_and_unsupported_keys() {
         "is read from, is not set",
         // The tag is a variable that is not set.
         ":` is not an image's name",
-        "`external` cannot be honoured",
-        "`pre_start` cannot be honoured",
+        "has Traefik ask Swarm",
+        "only Swarm's API shows `deploy.labels`",
     ];
     let (mut lowered, mut unexpected) = (0, Vec::new());
     for case in cases() {

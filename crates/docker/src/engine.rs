@@ -8,10 +8,11 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use bytes::Bytes;
-use http_body_util::{BodyExt, Full, Limited};
+use futures_util::TryStreamExt;
+use http_body_util::{BodyExt, Either, Full, Limited, StreamBody};
 pub use hyper::Method;
-use hyper::body::Incoming;
-use hyper::header::{CONTENT_TYPE, HOST};
+use hyper::body::{Frame, Incoming};
+use hyper::header::{CONNECTION, CONTENT_TYPE, HOST, UPGRADE};
 use hyper::{Request, Response};
 use hyper_util::rt::TokioIo;
 use serde::de::DeserializeOwned;
@@ -55,7 +56,10 @@ pub struct Engine {
 pub enum Payload<'a> {
     Empty,
     Json(&'a Value),
+    /// The same, asking to go on with the connection as a plain stream.
+    Upgrade(&'a Value),
     Tar(Bytes),
+    Archive(crate::images::Chunks),
 }
 
 impl Engine {
@@ -150,18 +154,27 @@ impl Engine {
         path: &str,
         payload: Payload<'_>,
     ) -> Result<Response<Incoming>, EngineError> {
+        let mut request = Request::builder().method(method).uri(path).header(HOST, "docker");
+        if matches!(payload, Payload::Upgrade(_)) {
+            request = request.header(CONNECTION, "Upgrade").header(UPGRADE, "tcp");
+        }
+        let whole = |bytes: Bytes| Either::Left(Full::new(bytes));
         let (kind, body) = match payload {
-            Payload::Empty => ("application/json", Bytes::new()),
-            Payload::Json(value) => ("application/json", value.to_string().into()),
-            Payload::Tar(bytes) => ("application/x-tar", bytes),
+            Payload::Empty => ("application/json", whole(Bytes::new())),
+            Payload::Json(value) | Payload::Upgrade(value) => {
+                ("application/json", whole(value.to_string().into()))
+            }
+            Payload::Tar(bytes) => ("application/x-tar", whole(bytes)),
+            Payload::Archive(chunks) => {
+                let frames = StreamBody::new(chunks.map_ok(Frame::data));
+                ("application/x-tar", Either::Right(frames.boxed_unsync()))
+            }
         };
-        let request =
-            Request::builder().method(method).uri(path).header(HOST, "docker").header(CONTENT_TYPE, kind);
-        let request = request.body(Full::new(body)).map_err(|error| self.unknown(error))?;
+        let request = request.header(CONTENT_TYPE, kind).body(body).map_err(|error| self.unknown(error))?;
         let stream = ipc::connect(&self.socket).await.map_err(|error| self.unknown(error))?;
         let handshake = hyper::client::conn::http1::handshake(TokioIo::new(stream)).await;
         let (mut sender, connection) = handshake.map_err(|error| self.unknown(error))?;
-        tokio::spawn(connection);
+        tokio::spawn(connection.with_upgrades());
         let response = sender.send_request(request).await.map_err(|error| self.unknown(error))?;
         let status = response.status().as_u16();
         if status < 400 {

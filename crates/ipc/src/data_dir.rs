@@ -77,8 +77,28 @@ impl DataDir {
         self.stores().join("secrets.key")
     }
 
+    /// The node's key, its certificate and the cluster's CA. A lone machine has none.
+    pub fn node_identity(&self) -> PathBuf {
+        self.stores().join("identity.pem")
+    }
+
+    /// The node's role and addresses in its cluster. A lone machine has none.
+    pub fn membership(&self) -> PathBuf {
+        self.stores().join("membership.json")
+    }
+
     pub fn blobs(&self) -> PathBuf {
         self.0.join("blobs")
+    }
+
+    /// In a cluster: the node's own copies of the bundles, configs and secrets that its slots need.
+    pub fn supplies(&self) -> PathBuf {
+        self.0.join("supplies")
+    }
+
+    /// The key that the configs and secrets among them are encrypted with.
+    pub fn supplies_key(&self) -> PathBuf {
+        self.stores().join("supplies.key")
     }
 
     /// Holds each unpacked bundle under its digest.

@@ -1,198 +1,315 @@
-//! The control loop. It alone holds the stacks' state, so commands never overlap.
+//! The control loop. It alone holds the stacks' state, so commands never overlap, and it never waits for a node.
 
-use std::collections::{BTreeMap, VecDeque};
-use std::sync::Arc;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
-use model::api::ApiError;
-use model::node::{Report, ToAgent};
-use model::{Millis, StackName, Timestamp};
-use planner::StackState;
+use model::trial::{CheckResult, CheckRun};
+use model::wait::Wait;
+use model::{Millis, NodeId, StackName, Timestamp};
 use tokio::sync::{mpsc, watch};
+use tokio::time::Instant;
 
-use crate::commands::Order;
-use crate::node::Node;
+use crate::alarm;
+use crate::bindings::Bound;
+use crate::directory::Announcer;
+use crate::link::Arrival;
+use crate::membership::PeerList;
+use crate::nodes::Nodes;
+use crate::orders::Order;
+use crate::pass::Means;
+use crate::provisions::Provider;
+use crate::queries::Querier;
 use crate::records::Records;
-use crate::tracked::{DataDeletion, Tracked};
+use crate::tracked::Tracked;
 
-/// How long a command waits for the node to be heard.
-const PATIENCE: Millis = Millis::seconds(15);
-const WAITING_ORDERS: usize = 256;
+/// How long a command waits for the nodes to be heard.
+pub(crate) const PATIENCE: Millis = Millis::seconds(15);
+/// How long a new leader gives the nodes to link, before it goes on with the rest as silent.
+const LINK_WITHIN: Duration = Duration::from_millis(1500);
+/// How many reports, or messages of one kind, wait for the loop and are then taken in one go.
+pub(crate) const BATCH: usize = 1024;
 /// A client uploads its bundles before it submits them, so a blob that nothing names yet is spared this long.
 const BLOB_GRACE: Millis = Millis::seconds(600);
-/// Timers do not follow the wall clock when it is set, so none is trusted for longer than this.
-const LONGEST_SLEEP: Millis = Millis::seconds(30);
 
+/// About the stacks. It waits until the nodes have been heard, as even `status` would be a guess before.
 pub(crate) enum Message {
     Look(Box<dyn FnOnce(&Control) + Send>),
     Order(Box<Order>),
-    Close,
+}
+
+/// It is carried out at once.
+pub(crate) type Edit = Box<dyn FnOnce(&mut Control) + Send>;
+
+/// How the loop's own tasks bring back their results.
+#[derive(Clone)]
+pub(crate) struct Inbox(pub mpsc::WeakSender<Edit>);
+
+impl Inbox {
+    pub async fn post(&self, edit: impl FnOnce(&mut Control) + Send + 'static) {
+        if let Some(edits) = self.0.upgrade() {
+            let _ = edits.send(Box::new(edit)).await;
+        }
+    }
+}
+
+pub(crate) struct Channels {
+    pub messages: mpsc::Receiver<Message>,
+    pub edits: mpsc::Receiver<Edit>,
+    pub arrivals: mpsc::Receiver<Arrival>,
 }
 
 pub(crate) struct Control {
     pub records: Records,
-    pub node: Arc<dyn Node>,
+    pub nodes: Nodes,
     pub stacks: BTreeMap<StackName, Tracked>,
-    /// From the latest report. Nothing is decided while it is `None`.
-    as_of: Option<Timestamp>,
-    probing_since: Timestamp,
-    pub node_problem: Option<String>,
-    /// Commands wait for the next report, so that they are judged on what is true now.
-    orders: VecDeque<(Timestamp, Box<Order>)>,
-    /// A `Sync` is on its way, or the node will report unasked once it can.
-    awaits_report: bool,
-    collect_at: Option<Timestamp>,
+    pub peers: PeerList,
+    pub arrivals: mpsc::Sender<Arrival>,
+    /// Those that have been heard on a new link, and have yet to be told everything.
+    pub greeted: BTreeSet<NodeId>,
+    /// Something that a client can see may have changed in this turn.
+    pub is_stirred: bool,
+    pub is_closing: bool,
+    inbox: Inbox,
+    querier: Querier,
+    announcer: Announcer,
+    provider: Provider,
+    /// Set until the nodes have been heard, or have had their time.
+    settles_by: Option<Instant>,
+    collect_at: Timestamp,
     changes: watch::Sender<()>,
 }
 
 impl Control {
     pub fn new(
         records: Records,
-        node: Arc<dyn Node>,
-        stacks: BTreeMap<StackName, StackState>,
+        nodes: Nodes,
+        stacks: BTreeMap<StackName, Tracked>,
+        arrivals: mpsc::Sender<Arrival>,
+        inbox: Inbox,
         changes: watch::Sender<()>,
     ) -> Self {
         Self {
+            peers: PeerList::new(&nodes),
+            announcer: Announcer::default(),
+            provider: Provider::new(stacks.values().map(|tracked| &tracked.state), &nodes),
+            collect_at: nodes.now(),
+            querier: Querier::new(inbox.clone()),
+            settles_by: Some(Instant::now() + LINK_WITHIN),
+            greeted: BTreeSet::new(),
+            is_stirred: false,
+            is_closing: false,
             records,
-            node,
-            stacks: stacks.into_iter().map(|(name, state)| (name, Tracked::new(state))).collect(),
-            as_of: None,
-            probing_since: Timestamp::default(),
-            node_problem: None,
-            orders: VecDeque::new(),
-            awaits_report: true,
-            collect_at: Some(Timestamp::now()),
+            nodes,
+            stacks,
+            arrivals,
+            inbox,
             changes,
         }
     }
 
-    pub async fn run(mut self, mut messages: mpsc::Receiver<Message>, mut reports: mpsc::Receiver<Report>) {
-        // Until the first report, even `status` would be a guess.
-        let mut next = reports.recv().await;
-        while let Some(report) = next {
-            self.hear(report);
-            while let Ok(report) = reports.try_recv() {
-                self.hear(report);
+    /// Until it is closed, or a write shows that another manager leads.
+    pub async fn run(mut self, channels: &mut Channels) {
+        let mut wake_at = self.next_alarm();
+        while !self.is_closing && !self.records.store.is_fenced() {
+            tokio::select! {
+                Some(arrival) = channels.arrivals.recv() => self.hear(arrival),
+                edit = channels.edits.recv() => match edit {
+                    Some(edit) => edit(&mut self),
+                    None => return,
+                },
+                Some(message) = channels.messages.recv(), if self.takes_messages() => match message {
+                    Message::Look(look) => {
+                        look(&self);
+                        continue;
+                    }
+                    Message::Order(order) => self.queue(*order),
+                },
+                () = tokio::time::sleep_until(wake_at.unwrap_or_else(Instant::now)), if wake_at.is_some() => {}
             }
-            if self.as_of.is_some() {
-                self.decide().await;
+            // Bursts share one turn.
+            for edit in std::iter::from_fn(|| channels.edits.try_recv().ok()).take(BATCH) {
+                edit(&mut self);
             }
-            self.changes.send_replace(());
-            next = loop {
-                let sleep =
-                    self.next_alarm().map(|at| Duration::from(at.since(Timestamp::now()).min(LONGEST_SLEEP)));
-                tokio::select! {
-                    report = reports.recv() => break report,
-                    message = messages.recv() => match message {
-                        Some(Message::Look(look)) => look(&self),
-                        Some(Message::Order(order)) => self.queue(order),
-                        Some(Message::Close) | None => return,
-                    },
-                    () = tokio::time::sleep(sleep.unwrap_or_default()), if sleep.is_some() => self.ring(),
-                }
-            };
+            for arrival in std::iter::from_fn(|| channels.arrivals.try_recv().ok()).take(BATCH) {
+                self.hear(arrival);
+            }
+            if !self.is_closing {
+                self.turn();
+            }
+            wake_at = self.next_alarm();
         }
     }
 
     pub fn tracked<'a>(stacks: &'a mut BTreeMap<StackName, Tracked>, name: &StackName) -> &'a mut Tracked {
-        stacks.entry(name.clone()).or_insert_with(|| Tracked::new(StackState::new(name.clone())))
+        stacks.entry(name.clone()).or_insert_with(|| Tracked::new(planner::StackState::new(name.clone())))
     }
 
-    fn hear(&mut self, report: Report) {
-        for key in report.forgotten {
-            let tracked = Self::tracked(&mut self.stacks, &key.stack);
-            tracked.heard.slots.remove(&key.slot);
-            tracked.needs_pass = true;
-        }
-        for slot in report.slots {
-            let tracked = Self::tracked(&mut self.stacks, &slot.key.stack);
-            tracked.heard.slots.insert(slot.key.slot.clone(), slot);
-            tracked.needs_pass = true;
-        }
-        for (stack, error) in report.deleted_data {
-            let tracked = Self::tracked(&mut self.stacks, &stack);
-            (tracked.data, tracked.needs_pass) = (DataDeletion::Done(error), true);
-        }
-        (self.as_of, self.node_problem) = (report.as_of, report.problem);
-        self.probing_since = report.probing_since;
-        self.awaits_report = self.as_of.is_none();
-        for name in &report.provisioned {
-            Self::tracked(&mut self.stacks, name);
-        }
-        for (name, tracked) in &mut self.stacks {
-            let is_provisioned = report.provisioned.contains(name);
-            // Only `down` waits for it. A stack that is merely unknown here is left as it is.
-            tracked.needs_pass |=
-                tracked.is_provisioned != is_provisioned && tracked.state.stack.removal.is_some();
-            tracked.is_provisioned = is_provisioned;
-            tracked.heard.as_of = self.as_of.unwrap_or(tracked.heard.as_of);
-            tracked.heard.probing_since = self.probing_since;
-            tracked.needs_pass |= tracked.wake_at.is_some_and(|at| at <= tracked.heard.as_of);
-        }
+    /// The stacks, and what a pass over one of them works with.
+    pub fn split(&mut self) -> (&mut BTreeMap<StackName, Tracked>, Means<'_>) {
+        let Self { stacks, records, nodes, querier, announcer, provider, .. } = self;
+        (stacks, Means { records, nodes, announcer, provider, querier })
     }
 
-    /// Failures are counted before a command is looked at, and its first slots are taken up at once after.
-    async fn decide(&mut self) {
-        self.pass().await;
-        while let Some((_, order)) = self.orders.pop_front() {
-            self.carry_out(*order, self.as_of.unwrap_or_default()).await;
-            self.pass().await;
-        }
-        self.stacks.retain(|_, tracked| !tracked.is_spent());
+    fn takes_messages(&self) -> bool {
+        self.settles_by.is_none() && self.ports_settle_by().is_none()
     }
 
-    async fn pass(&mut self) {
-        for tracked in self.stacks.values_mut().filter(|tracked| tracked.needs_pass) {
-            tracked.pass(&mut self.records, &*self.node).await;
-            if std::mem::take(&mut tracked.freed_blobs) {
-                self.collect_at = Some(Timestamp::now());
+    /// On one machine, an outcome is shown only once its ports are open or closed.
+    fn ports_settle_by(&self) -> Option<Instant> {
+        let stacks = self.nodes.only().map(|_| self.stacks.values());
+        stacks?.filter_map(|tracked| tracked.bindings.expected_by()).max()
+    }
+
+    /// With one node there is nothing to go on with while it cannot vouch for its reports.
+    pub fn may_decide(&self) -> bool {
+        let is_vouching =
+            |member: &crate::nodes::Member| member.link.as_ref().is_some_and(|link| link.is_vouching);
+        self.settles_by.is_none() && self.nodes.only().is_none_or(is_vouching)
+    }
+
+    /// The machine that is alone waits for its own agent however long that takes.
+    fn waits_for_own_agent(&self) -> bool {
+        self.nodes.only().is_some_and(|only| only.record.id == self.nodes.own)
+    }
+
+    fn settle(&mut self) {
+        let Some(limit) = self.settles_by else { return };
+        let is_settled = match self.waits_for_own_agent() {
+            true => self.nodes.all().all(|only| only.link.as_ref().is_some_and(|link| link.has_reported)),
+            false => {
+                limit <= Instant::now() || self.nodes.all().all(|node| node.is_heard() || node.is_down())
+            }
+        };
+        self.settles_by.take_if(|_| is_settled);
+    }
+
+    fn turn(&mut self) {
+        let store_problem = self.records.store.problem();
+        self.records.store.probe();
+        self.nodes.review_due();
+        self.settle();
+        self.follow_nodes();
+        if self.may_decide() {
+            self.announce();
+            self.ring();
+            // Failures are counted before a command is looked at, and its first slots are taken up at once after.
+            self.pass();
+            while self.carry_out_an_order() {
+                self.pass();
+            }
+            std::mem::take(&mut self.greeted).into_iter().for_each(|id| self.nodes.repeat_orders(id));
+            if self.collect_at <= self.nodes.now() {
+                self.collect_blobs();
             }
         }
-    }
-
-    fn queue(&mut self, order: Box<Order>) {
-        if self.orders.len() >= WAITING_ORDERS {
-            return order
-                .refuse(ApiError::new(model::api::ErrorKind::Unavailable, "too many commands are waiting"));
+        self.refuse_late_orders();
+        for (name, tracked) in &mut self.stacks {
+            tracked.bindings.call(name, &self.nodes, &self.inbox);
         }
-        self.orders.push_back((Timestamp::now() + PATIENCE, order));
-        self.node.send(ToAgent::Sync);
+        for (name, _) in self.stacks.extract_if(.., |_, tracked| tracked.is_spent()) {
+            self.provider.forget(&name);
+            self.announcer.touch(&name, &self.nodes);
+        }
+        if std::mem::take(&mut self.is_stirred) || store_problem != self.records.store.problem() {
+            self.changes.send_replace(());
+        }
     }
 
-    fn next_alarm(&self) -> Option<Timestamp> {
-        let wake_ups = self.stacks.values().filter_map(|tracked| tracked.wake_at).chain(self.collect_at);
-        wake_ups.filter(|_| !self.awaits_report).chain(self.orders.front().map(|(until, _)| *until)).min()
+    /// Sends the changes to the directory that had to wait, and all of it on new links.
+    fn announce(&mut self) {
+        let stacks = &self.stacks;
+        let look = |name: &StackName| stacks.get(name).map(|tracked| (&tracked.state, &tracked.heard));
+        self.announcer.flush(look, &mut self.nodes);
+        for tracked in stacks.values().filter(|tracked| tracked.needs_pass && !self.greeted.is_empty()) {
+            self.announcer.doubt(&tracked.state, &tracked.heard);
+        }
+        for &id in &self.greeted {
+            self.announcer.greet(id, stacks.keys(), look, &mut self.nodes);
+        }
     }
 
     fn ring(&mut self) {
-        let now = Timestamp::now();
-        while let Some((_, order)) = self.orders.pop_front_if(|(until, _)| *until <= now) {
-            let why = self.node_problem.as_deref().unwrap_or("its agent does not answer");
-            order
-                .refuse(ApiError::internal(format!("node {} cannot take commands: {why}", self.node.name())));
-        }
-        if self.awaits_report {
-            return;
-        }
-        if self.stacks.values().any(|tracked| tracked.wake_at.is_some_and(|at| at <= now)) {
-            self.awaits_report = true;
-            self.node.send(ToAgent::Sync);
-        }
-        if self.collect_at.take_if(|at| *at <= now).is_some() {
-            self.collect_blobs(now);
+        for tracked in self.stacks.values_mut() {
+            tracked.needs_pass |= tracked.errand.collect(&mut tracked.heard);
+            tracked.needs_pass |= tracked.retry_at.take_if(|at| *at <= Instant::now()).is_some();
+            tracked.needs_pass |= tracked.ring(&mut self.nodes);
         }
     }
 
-    fn collect_blobs(&mut self, now: Timestamp) {
+    fn pass(&mut self) {
+        let (mut has_passed, mut freed_blobs) = (false, false);
+        let (stacks, mut means) = self.split();
+        while stacks.values().any(|tracked| tracked.needs_pass) {
+            for tracked in stacks.values_mut().filter(|tracked| tracked.needs_pass) {
+                tracked.pass(&mut means);
+                freed_blobs |= std::mem::take(&mut tracked.freed_blobs);
+                has_passed = true;
+            }
+            // One stack may have made room for another.
+            if std::mem::take(&mut means.nodes.picture.loads_have_changed) {
+                for tracked in stacks.values_mut() {
+                    tracked.needs_pass |=
+                        tracked.waits.values().flatten().any(|wait| matches!(wait, Wait::Place { .. }));
+                }
+            }
+        }
+        self.is_stirred |= has_passed;
+        if freed_blobs {
+            self.collect_at = self.nodes.now();
+        }
+    }
+
+    /// The pass that takes the result follows a report, like every other.
+    pub fn answered(&mut self, run: CheckRun, result: CheckResult) {
+        if let Some(tracked) = self.stacks.get_mut(&run.trial.stack)
+            && tracked.checks.answered(run, result, &mut tracked.heard)
+        {
+            tracked.alarm.set(Some(self.nodes.now()));
+        }
+    }
+
+    pub fn bound(&mut self, bound: Bound) {
+        if let Some(tracked) = self.stacks.get_mut(&bound.stack).filter(|_| self.nodes.is_current(bound.link))
+        {
+            tracked.bindings.take(bound, &self.nodes);
+            tracked.needs_pass |= tracked.awaits_ports();
+            self.is_stirred = true;
+        }
+    }
+
+    fn next_alarm(&self) -> Option<Instant> {
+        let stacks = || self.stacks.values();
+        let passes =
+            stacks().flat_map(|tracked| [tracked.alarm.next(&self.nodes), tracked.retry_at]).flatten();
+        let decisions = passes
+            .chain(self.announcer.next())
+            .chain([alarm::instant(self.collect_at, &self.nodes)])
+            .filter(|_| self.may_decide());
+        let chores = stacks().flat_map(|tracked| [tracked.bindings.retry_at(), tracked.orders.next()]);
+        let own = [
+            self.settles_by.filter(|_| !self.waits_for_own_agent()),
+            self.ports_settle_by(),
+            self.nodes.next_review(),
+            self.peers.due_at(),
+            self.records.store.retry_at(),
+        ];
+        decisions.chain(chores.chain(own).flatten()).min()
+    }
+
+    fn collect_blobs(&mut self) {
         // What was spared this time is looked at again.
-        self.collect_at = Some(now + BLOB_GRACE + BLOB_GRACE);
+        self.collect_at = self.nodes.now() + BLOB_GRACE + BLOB_GRACE;
         // A store that is behind does not know all that is in use.
-        if self
-            .stacks
-            .values()
-            .any(|tracked| tracked.is_unsaved() || tracked.heard.is_ahead_of(&tracked.state))
+        if self.stacks.values().any(|tracked| tracked.is_unsaved || tracked.heard.is_ahead_of(&tracked.state))
         {
             return;
+        }
+        let revisions = self.stacks.values().flat_map(|tracked| tracked.state.revisions.values());
+        let images = revisions
+            .flat_map(|revision| revision.spec.services.values())
+            .flat_map(|spec| spec.launch.images());
+        if let Err(error) = crate::supply::images::prune(self.records.store(), images, self.nodes.now()) {
+            tracing::warn!("cannot forget unused images: {error}");
         }
         if let Err(error) =
             self.records.collect(self.stacks.values().map(|tracked| &tracked.state), BLOB_GRACE.into())

@@ -1,15 +1,19 @@
-//! The layout of the manager's store: one key per stack, revision, rollout, slot and event.
+//! The layout of the manager's store: one key per stack, revision, rollout, slot, trial and event.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
+use model::api::ApiError;
 use model::stack::Revision;
-use model::{Digest, RevisionNumber, SlotName, StackName, Timestamp};
+use model::{Digest, RevisionNumber, ServiceName, SlotName, StackName, Timestamp};
 use planner::{Change, StackState, Step};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use store::{BlobError, Blobs, Compare, Entry, MAX_OPS, MAX_TXN_BYTES, Op, Store, StoreError, Txn, Version};
+
+use crate::guarded::{Guarded, store_error};
+use crate::homes::Homes;
 
 const STACKS: &str = "stacks/";
 
@@ -30,6 +34,15 @@ pub enum RecordError {
     Encode(#[from] serde_json::Error),
 }
 
+impl From<RecordError> for ApiError {
+    fn from(error: RecordError) -> Self {
+        match error {
+            RecordError::Store(error) => store_error(error),
+            error => Self::internal(error),
+        }
+    }
+}
+
 /// A spec may be larger than a transaction, so it is a blob.
 #[derive(Serialize, Deserialize)]
 struct RevisionRecord {
@@ -39,7 +52,8 @@ struct RevisionRecord {
 }
 
 pub(crate) struct Records {
-    store: Box<dyn Store>,
+    pub store: Guarded,
+    pub homes: Homes,
     blobs: Blobs,
     /// Every write compares the version that was last read or written.
     versions: BTreeMap<String, Version>,
@@ -52,11 +66,22 @@ type Writes = BTreeMap<String, Option<Vec<u8>>>;
 
 impl Records {
     pub fn new(store: Box<dyn Store>, blobs: Blobs) -> Self {
-        Self { store, blobs, versions: BTreeMap::new(), specs: BTreeMap::new() }
+        Self {
+            store: Guarded::new(store),
+            homes: Homes::default(),
+            blobs,
+            versions: BTreeMap::new(),
+            specs: BTreeMap::new(),
+        }
     }
 
     pub fn blobs(&self) -> &Blobs {
         &self.blobs
+    }
+
+    /// For the keys outside `stacks/`.
+    pub fn store(&mut self) -> &mut dyn Store {
+        &mut self.store
     }
 
     pub fn load_all(&mut self) -> Result<BTreeMap<StackName, StackState>, RecordError> {
@@ -71,6 +96,10 @@ impl Records {
     fn load_prefix(&mut self, prefix: &str) -> Result<BTreeMap<StackName, StackState>, RecordError> {
         let entries = self.store.range(prefix)?;
         self.forget(prefix);
+        // A manager that has just won the lead has none of the specs at hand.
+        let revisions = entries.iter().filter(|entry| entry.key.split('/').nth(2) == Some("revisions"));
+        let records = revisions.filter_map(|entry| decode::<RevisionRecord>(entry, &entry.value).ok());
+        self.blobs.prefetch(records.map(|record| record.spec));
         let (mut stacks, mut lost) = (BTreeMap::new(), Vec::new());
         for entry in entries {
             let mut parts = entry.key.split('/').skip(1);
@@ -80,6 +109,7 @@ impl Records {
                 Some("stack") => Change::Stack(decode(&entry, &entry.value)?),
                 Some("rollouts") => Change::Rollout(decode(&entry, &entry.value)?),
                 Some("slots") => Change::Slot(decode(&entry, &entry.value)?),
+                Some("trials") => Change::Trial(decode(&entry, &entry.value)?),
                 Some("events") => Change::Event(decode(&entry, &entry.value)?),
                 Some("revisions") => {
                     let RevisionRecord { number, created_at, spec: digest } = decode(&entry, &entry.value)?;
@@ -139,12 +169,16 @@ impl Records {
         // Padded, so that keys sort as their numbers do.
         let numbered = |kind: &str, number: u64| format!("{prefix}{kind}/{number:012}");
         let slot_key = |name: &SlotName| format!("{prefix}slots/{}/{:06}", name.service, name.number);
+        let trial_key = |name: &ServiceName| format!("{prefix}trials/{name}");
         Ok(match change {
             Change::Stack(stack) => (format!("{prefix}stack"), Some(serde_json::to_vec(stack)?)),
             Change::Rollout(rollout) => {
                 (numbered("rollouts", rollout.id.0), Some(serde_json::to_vec(rollout)?))
             }
             Change::Slot(slot) => (slot_key(&slot.name), Some(serde_json::to_vec(slot)?)),
+            Change::Trial(record) | Change::Findings(record) => {
+                (trial_key(&record.id.service), Some(serde_json::to_vec(record)?))
+            }
             Change::Event(event) => (numbered("events", event.sequence), Some(serde_json::to_vec(event)?)),
             Change::Revision(Revision { number, created_at, spec }) => {
                 let (key, spec) =
@@ -162,6 +196,7 @@ impl Records {
             Change::DropRevision(number) => (numbered("revisions", number.0), None),
             Change::DropRollout(id) => (numbered("rollouts", id.0), None),
             Change::DropSlot(name) => (slot_key(name), None),
+            Change::DropTrial(name) => (trial_key(name), None),
             Change::DropEvent(sequence) => (numbered("events", *sequence), None),
         })
     }
@@ -202,17 +237,28 @@ impl Records {
         self.specs.retain(|key, _| !key.starts_with(prefix));
     }
 
-    /// Deletes the blobs that no revision of these stacks names, unless they were used lately.
+    /// Deletes the blobs that no external and no revision of these stacks names, unless they were used lately.
     pub fn collect<'a>(
-        &self,
+        &mut self,
         stacks: impl Iterator<Item = &'a StackState>,
         unused_for: Duration,
-    ) -> Result<(), BlobError> {
+    ) -> Result<(), RecordError> {
+        let keep = self.named_blobs(stacks)?;
+        Ok(self.blobs.collect(&keep, unused_for)?)
+    }
+
+    /// What a collection keeps, and a backup holds.
+    pub fn named_blobs<'a>(
+        &mut self,
+        stacks: impl Iterator<Item = &'a StackState>,
+    ) -> Result<BTreeSet<Digest>, RecordError> {
         let services =
             stacks.flat_map(|state| state.revisions.values()).flat_map(|r| r.spec.services.values());
         let named = services.flat_map(|service| service.launch.blobs());
-        let keep: BTreeSet<Digest> = named.chain(self.specs.values()).cloned().collect();
-        self.blobs.collect(&keep, unused_for)
+        let mut keep: BTreeSet<Digest> = named.chain(self.specs.values()).cloned().collect();
+        keep.extend(crate::externals::blobs(self.store())?);
+        keep.extend(crate::supply::images::blobs(self.store())?);
+        Ok(keep)
     }
 }
 
@@ -220,11 +266,11 @@ fn prefix(stack: &StackName) -> String {
     format!("{STACKS}{stack}/")
 }
 
-fn decode<T: DeserializeOwned>(entry: &Entry, bytes: &[u8]) -> Result<T, RecordError> {
+pub(crate) fn decode<T: DeserializeOwned>(entry: &Entry, bytes: &[u8]) -> Result<T, RecordError> {
     serde_json::from_slice(bytes).map_err(|error| unreadable(entry, error))
 }
 
-fn unreadable(entry: &Entry, cause: impl ToString) -> RecordError {
+pub(crate) fn unreadable(entry: &Entry, cause: impl ToString) -> RecordError {
     RecordError::Unreadable { key: entry.key.clone(), cause: cause.to_string() }
 }
 
@@ -244,7 +290,12 @@ mod tests {
 
     /// A first deploy of one service, with the steps that lead to it.
     fn deploy(name: &str, replicas: u32) -> (StackState, Vec<Step>) {
-        let process = ProcessSpec { command: vec!["true".into()], bundle: None, working_dir: "/".into() };
+        let process = ProcessSpec {
+            files: Vec::new(),
+            command: vec!["true".into()],
+            bundle: None,
+            working_dir: "/".into(),
+        };
         let service = ServiceSpec { replicas, ..ServiceSpec::new(Launch::new(Driver::Process(process))) };
         let spec =
             StackSpec { services: [("web".parse().unwrap(), service)].into(), stop_first_parallelism: 1 };
@@ -261,6 +312,23 @@ mod tests {
         let folder = tempfile::tempdir().unwrap();
         let (state, steps) = deploy("shop", 300);
         assert_eq!(state.slots.len(), 300);
+        open(folder.path()).save(&state.stack.name, &steps).unwrap();
+        assert_eq!(open(folder.path()).load(&state.stack.name).unwrap(), state);
+    }
+
+    #[test]
+    fn a_trial_reads_back_whole() {
+        let folder = tempfile::tempdir().unwrap();
+        let (mut state, mut steps) = deploy("shop", 2);
+        let heard = Heard::default();
+        let mut spec = StackSpec::clone(&state.revisions[&RevisionNumber(1)].spec);
+        spec.services.values_mut().for_each(|service| Arc::make_mut(&mut service.launch).stop_signal = 2);
+        state.stack.origins = state.stack.targets.clone();
+        let request = serde_json::from_value(serde_json::json!({ "spec": spec })).unwrap();
+        let proposal = planner::propose(&state, &heard, &Command::Up(request)).unwrap();
+        steps.extend(planner::accept(&mut state, &heard, proposal, Timestamp(3)).1);
+        steps.extend(planner::pass(&mut state, &heard, Timestamp(4)).steps);
+        assert_eq!(state.trials.len(), 1);
         open(folder.path()).save(&state.stack.name, &steps).unwrap();
         assert_eq!(open(folder.path()).load(&state.stack.name).unwrap(), state);
     }

@@ -2,57 +2,50 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use model::api::ApiError;
-use model::node::{Provision, ToAgent};
+use model::node::SlotReport;
 use model::port::Listen;
 use model::wait::Wait;
-use model::{Millis, ServiceName, Timestamp};
-use planner::{Change, Heard, StackState, Step};
-use tokio::sync::oneshot;
+use model::{NodeId, ServiceName, SlotName};
+use planner::{Heard, StackState, Witnesses};
+use tokio::time::Instant;
 
-use crate::node::{ListenError, Node};
+use crate::alarm::Alarm;
+use crate::bindings::Bindings;
+use crate::checks::Checks;
+use crate::handover::Errand;
+use crate::leftovers::Leftovers;
+use crate::nodes::Nodes;
+use crate::orders::Orders;
 use crate::records::{RecordError, Records};
-
-const RETRY: Millis = Millis(500);
+use crate::removal::Parting;
 
 pub(crate) struct Tracked {
     pub state: StackState,
     pub heard: Heard,
+    pub witnesses: Witnesses,
+    pub checks: Checks,
+    pub errand: Errand,
+    pub orders: Orders,
+    pub bindings: Bindings,
+    /// Addresses that are held beside those in use, for the command that is being judged.
+    pub reserved: BTreeSet<Listen>,
+    pub parting: Parting,
+    /// Of an earlier `down`, on the nodes that missed it.
+    pub leftovers: BTreeMap<NodeId, Leftovers>,
     pub waits: BTreeMap<ServiceName, Vec<Wait>>,
-    pub wake_at: Option<Timestamp>,
+    pub alarm: Alarm,
+    /// Those whose word the alarm needs. Empty is all of the stack's.
+    pub wake_nodes: BTreeSet<NodeId>,
     pub needs_pass: bool,
-    /// What kept the last pass from its work.
+    /// What kept the last pass from its work, and when the next one tries.
     pub problem: Option<String>,
-    /// Those who wait for `down`, each with whether there was a stack when they asked.
-    pub removal_waiters: Vec<(bool, oneshot::Sender<Result<bool, ApiError>>)>,
-    pub data: DataDeletion,
+    pub retry_at: Option<Instant>,
     /// Set when a revision goes, whose blobs may then go too.
     pub freed_blobs: bool,
-    /// Whether the node says that the stack still has something on the engine.
-    pub is_provisioned: bool,
-    /// As the node was last told.
-    provision: Option<Provision>,
-    /// The addresses that the node holds for the stack, if known.
-    listens: Option<BTreeSet<Listen>>,
     /// A write failed, so `state` may be ahead of the store.
-    is_unsaved: bool,
-    /// Whether the node has been sent every assignment of `state`.
-    is_assigned: bool,
-}
-
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub(crate) enum DataDeletion {
-    NotAsked,
-    Asked,
-    Done(Option<String>),
-}
-
-#[derive(Debug, thiserror::Error)]
-enum Obstacle {
-    #[error(transparent)]
-    Record(#[from] RecordError),
-    #[error(transparent)]
-    Listen(#[from] ListenError),
+    pub is_unsaved: bool,
+    /// The nodes that have to be told all of `state`, or `None` for every one.
+    pub untold: Option<BTreeSet<NodeId>>,
 }
 
 impl Tracked {
@@ -61,17 +54,22 @@ impl Tracked {
             needs_pass: state.stack.removal.is_some() || !state.revisions.is_empty(),
             state,
             heard: Heard::default(),
+            witnesses: Witnesses::default(),
+            checks: Checks::default(),
+            errand: Errand::default(),
+            orders: Orders::default(),
+            bindings: Bindings::default(),
+            reserved: BTreeSet::new(),
+            parting: Parting::default(),
+            leftovers: BTreeMap::new(),
             waits: BTreeMap::new(),
-            wake_at: None,
+            alarm: Alarm::default(),
+            wake_nodes: BTreeSet::new(),
             problem: None,
-            removal_waiters: Vec::new(),
-            data: DataDeletion::NotAsked,
+            retry_at: None,
             freed_blobs: false,
-            is_provisioned: false,
-            provision: None,
-            listens: None,
             is_unsaved: false,
-            is_assigned: false,
+            untold: None,
         }
     }
 
@@ -82,130 +80,123 @@ impl Tracked {
             || self.heard.slots.values().any(|report| !report.is_vacant())
     }
 
-    /// Whether the control loop can let go of it.
-    pub fn is_spent(&self) -> bool {
-        !self.exists()
-            && !self.is_unsaved
-            && !self.is_provisioned
-            && self.heard.slots.is_empty()
-            && self.listens.as_ref().is_none_or(BTreeSet::is_empty)
+    /// Whether a pass has anything to go by.
+    pub fn is_known(&self) -> bool {
+        self.exists() || !self.heard.slots.is_empty() || !self.leftovers.is_empty()
     }
 
-    pub fn is_unsaved(&self) -> bool {
-        self.is_unsaved
+    /// Whether the control loop can let go of it.
+    pub fn is_spent(&self) -> bool {
+        !self.is_known()
+            && !self.is_unsaved
+            && self.orders.is_empty()
+            && self.bindings.is_settled()
+            && self.bindings.wanted().next().is_none()
+    }
+
+    /// Whether the planner waits for the nodes to bind ports, or to let go of them.
+    pub fn awaits_ports(&self) -> bool {
+        self.state.stack.removal.is_some()
+            || self.state.stack.adoption.is_some()
+            || !self.leftovers.is_empty()
+    }
+
+    /// The nodes that have a slot of the stack, or the record of one.
+    pub fn hosts(&self) -> BTreeSet<NodeId> {
+        let mut hosts = planner::nodes_of(&self.state);
+        hosts.extend(self.heard.slots.keys().flat_map(|name| self.heard.reports(name)).map(|(node, _)| node));
+        hosts
+    }
+
+    /// Where an order for the slot goes.
+    pub fn node_of(&self, slot: &SlotName) -> Option<NodeId> {
+        let own = self.state.slots.get(slot).map(|slot| slot.node).filter(|&node| node != NodeId::NOWHERE);
+        own.or_else(|| Some(self.heard.reports(slot).max_by_key(|(_, report)| report.generation)?.0))
+    }
+
+    /// The nodes whose word a decision rests on.
+    pub fn concerned(state: &StackState, nodes: &Nodes) -> Vec<NodeId> {
+        // Every proxy has evidence.
+        match !nodes.are_several() || !planner::trials(state).is_empty() {
+            true => nodes.heard().collect(),
+            false => planner::nodes_of(state).into_iter().collect(),
+        }
+    }
+
+    /// Returns whether it is time for a pass.
+    pub fn ring(&mut self, nodes: &mut Nodes) -> bool {
+        self.alarm.ring(nodes, |nodes| match self.wake_nodes.is_empty() {
+            true => Self::concerned(&self.state, nodes),
+            false => self.wake_nodes.iter().copied().collect(),
+        })
+    }
+
+    pub fn hear(&mut self, node: NodeId, report: SlotReport) {
+        self.needs_pass = true;
+        if let Some(leftovers) = self.leftovers.get_mut(&node) {
+            leftovers.slots.insert(report.key.slot.clone(), report);
+            return;
+        }
+        let Some(report) = self.heard.admit(&self.state, node, report) else { return };
+        if self.state.stack.removal.is_some() {
+            self.parting.farewells.hear(self.heard.report_on(node, &report.key.slot), &report);
+        }
+        self.heard.hear(node, report);
+    }
+
+    pub fn forget(&mut self, node: NodeId, slot: &SlotName) {
+        self.needs_pass = true;
+        match self.leftovers.get_mut(&node) {
+            Some(leftovers) => drop(leftovers.slots.remove(slot)),
+            None => self.heard.forget(node, slot),
+        }
+    }
+
+    /// The node has been heard on a new link, and may have missed anything.
+    pub fn greet(&mut self, node: NodeId) {
+        self.untold.iter_mut().for_each(|untold| untold.extend([node]));
+        self.leftovers.get_mut(&node).into_iter().for_each(Leftovers::start_over);
+        self.parting.ask_again(node);
+    }
+
+    /// The node's record or state has changed.
+    pub fn follow_node(&mut self, node: NodeId, nodes: &Nodes) {
+        self.bindings.follow(node, nodes);
+        if nodes.get(node).is_none() {
+            self.heard.forget_node(node);
+            self.leftovers.remove(&node);
+        }
     }
 
     /// Makes sure that `state` is what the store holds.
-    pub fn refresh(&mut self, records: &mut Records) -> Result<(), RecordError> {
+    pub fn refresh(&mut self, records: &mut Records, nodes: &mut Nodes) -> Result<(), RecordError> {
         if self.is_unsaved {
             self.state = records.load(&self.state.stack.name)?;
             self.is_unsaved = false;
+            nodes.picture.weigh(&self.state);
         }
         Ok(())
     }
 
-    /// Stores steps that `state` already holds, and only then tells the node.
-    pub fn save(
-        &mut self,
-        records: &mut Records,
-        node: &dyn Node,
-        steps: &[Step],
-    ) -> Result<(), RecordError> {
-        if let Err(error) = records.save(&self.state.stack.name, steps) {
-            (self.is_unsaved, self.is_assigned) = (true, false);
-            // At once, so that nobody is shown what was never stored. The next pass tries again if this fails.
-            let _ = self.refresh(records);
-            return Err(error);
+    /// Brings `heard` up to date in all but the reports, which go into it as they come.
+    pub fn gather(&mut self, records: &Records, nodes: &Nodes) {
+        let heard = &mut self.heard;
+        (heard.nodes, heard.loads) = (nodes.picture.nodes.clone(), nodes.picture.loads.clone());
+        heard.homes = records.homes.of(&self.state.stack.name);
+        for id in self.leftovers.keys().filter(|&&id| nodes.is_heard(id)) {
+            let view = std::sync::Arc::make_mut(&mut heard.nodes).0.get_mut(id);
+            view.into_iter().for_each(|view| view.liveness = planner::Liveness::Silent);
         }
-        self.freed_blobs |=
-            steps.iter().flat_map(|step| &step.0).any(|change| matches!(change, Change::DropRevision(_)));
-        if self.provision.is_none() || !steps.is_empty() {
-            let provision = planner::provision(&self.state);
-            if self.provision.as_ref() != Some(&provision) {
-                node.send(ToAgent::Provide(provision.clone()));
-                self.provision = Some(provision);
-            }
-        }
-        let assignments = match std::mem::replace(&mut self.is_assigned, true) {
-            true => planner::assignments(&self.state, steps),
-            false => planner::all_assignments(&self.state),
-        };
-        if !assignments.is_empty() {
-            node.send(ToAgent::Assign(assignments));
-        }
-        Ok(())
-    }
-
-    /// Has the node hold these addresses beside those in use. The next pass lets go of any that go unused.
-    pub async fn reserve(
-        &mut self,
-        node: &dyn Node,
-        more: impl IntoIterator<Item = Listen>,
-    ) -> Result<(), ListenError> {
-        let mut wanted = planner::listens(&self.state);
-        wanted.extend(more);
-        if self.listens.as_ref() != Some(&wanted) {
-            self.listens = None;
-            node.listen(&self.state.stack.name, wanted.iter().copied().collect()).await?;
-            self.listens = Some(wanted);
-        }
-        Ok(())
-    }
-
-    pub async fn pass(&mut self, records: &mut Records, node: &dyn Node) {
-        self.needs_pass = false;
-        let problem = self.try_pass(records, node).await.err().map(|obstacle| obstacle.to_string());
-        if let Some(problem) = &problem {
-            if self.problem.as_ref() != Some(problem) {
-                tracing::warn!("{}: {problem}", self.state.stack.name);
-            }
-            let retry = Timestamp::now() + RETRY;
-            self.wake_at =
-                Some(self.wake_at.filter(|&at| at > self.heard.as_of).map_or(retry, |at| at.min(retry)));
-        }
-        self.problem = problem;
-    }
-
-    async fn try_pass(&mut self, records: &mut Records, node: &dyn Node) -> Result<(), Obstacle> {
-        self.refresh(records)?;
-        if self.state.stack.removal.is_none() && self.heard.is_ahead_of(&self.state) {
-            self.wake_at = None;
-            return Ok(());
-        }
-        let pass = planner::pass(&mut self.state, &self.heard, Timestamp::now());
-        (self.waits, self.wake_at) = (pass.waits, pass.wake_at);
-        self.save(records, node, &pass.steps)?;
-
-        let forget: Vec<_> = self.heard.to_forget(&self.state).map(|report| report.key.clone()).collect();
-        if !forget.is_empty() {
-            node.send(ToAgent::Forget(forget));
-        }
-        self.reserve(node, []).await?;
-        if pass.removed && !self.is_provisioned {
-            self.finish_removal(records, node)?;
-        }
-        Ok(())
-    }
-
-    fn finish_removal(&mut self, records: &mut Records, node: &dyn Node) -> Result<(), RecordError> {
-        let name = self.state.stack.name.clone();
-        let error = match &self.data {
-            _ if self.state.stack.removal.is_none_or(|removal| !removal.volumes) => None,
-            DataDeletion::Done(error) => error.clone(),
-            DataDeletion::Asked => return Ok(()),
-            DataDeletion::NotAsked => {
-                node.send(ToAgent::DeleteData(name));
-                self.data = DataDeletion::Asked;
-                return Ok(());
+        let members: Vec<_> = match nodes.only() {
+            Some(only) => vec![only],
+            None => {
+                let own = planner::nodes_of(&self.state).into_iter().filter(|&id| heard.nodes.is_heard(id));
+                own.filter_map(|id| nodes.get(id)).collect()
             }
         };
-        records.delete(&name)?;
-        for (existed, waiter) in self.removal_waiters.drain(..) {
-            let failed =
-                |error| ApiError::internal(format!("{name} is down, but some of its data is left: {error}"));
-            let _ = waiter.send(error.as_ref().map(failed).map_or(Ok(existed), Err));
-        }
-        *self = Self { freed_blobs: true, ..Self::new(StackState::new(name)) };
-        Ok(())
+        heard.node_as_of = members.iter().map(|member| (member.record.id, member.as_of)).collect();
+        heard.as_of = members.iter().map(|member| member.as_of).min().unwrap_or_else(|| nodes.now());
+        heard.probing_since = members.iter().map(|member| member.probing_since).max().unwrap_or_default();
+        self.witnesses.sum_up(heard);
     }
 }

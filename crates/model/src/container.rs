@@ -88,7 +88,7 @@ pub struct FileMount {
     /// The config's or the secret's name in the file.
     pub name: String,
     pub is_secret: bool,
-    /// An absolute path in the container.
+    /// An absolute path in the container, or a relative one for a process.
     pub target: String,
     /// In a request, a key of its `files`. In a revision, the blob that holds those bytes encrypted.
     pub content: Digest,
@@ -149,8 +149,12 @@ impl ContainerSpec {
     }
 
     pub fn is_stateful(&self) -> bool {
+        self.data_mounts().next().is_some()
+    }
+
+    pub fn data_mounts(&self) -> impl Iterator<Item = &Mount> {
         let is_socket = |mount: &Mount| matches!(mount.source, Source::Bind { is_socket: true, .. });
-        self.mounts.iter().any(|mount| !mount.read_only && !is_socket(mount))
+        self.mounts.iter().filter(move |mount| !mount.read_only && !is_socket(mount))
     }
 
     pub fn exclusive_because(&self) -> Option<&'static str> {

@@ -25,12 +25,26 @@ pub enum EventKind {
     RolloutPaused,
     RolloutResumed,
     RolloutEnded,
+    /// A stated step of a canary begins.
+    CanaryStep,
     CanaryPassed,
+    /// The canary stayed healthy and goes on, with not enough evidence to call it harmless.
+    CanaryUnproven,
+    CanaryHeld,
+    CanaryPromoted,
+    CanaryFailed,
     SlotTakenUp,
     SlotReady,
     SlotFailed,
     SlotRemoved,
+    /// It is given a node, or goes to another.
+    SlotMoved,
     InstanceEnded,
+    /// A run of a hook or an action passed, or was cancelled or interrupted.
+    HookEnded,
+    HookFailed,
+    /// A step of an adoption.
+    Handover,
     /// From a later release.
     #[serde(other)]
     Other,

@@ -68,7 +68,15 @@ name!(
     }
 );
 name!(ServiceName, "service name", "use up to 100 letters, digits, '.', '-' and '_'", is_plain);
+name!(ActionName, "action name", "use up to 100 letters, digits, '.', '-' and '_'", is_plain);
 name!(NodeName, "node name", "use up to 100 letters, digits, '.', '-' and '_'", is_plain);
+name!(
+    /// Of a secret or a config that the daemon keeps.
+    ExternalName,
+    "name",
+    "use up to 100 letters, digits, '.', '-' and '_', not starting with '-'",
+    |text| is_plain(text) && !text.starts_with('-')
+);
 name!(
     /// The SHA-256 of a blob.
     Digest,
@@ -121,6 +129,10 @@ number!(
     SlotNumber(u32)
 );
 number!(
+    /// Counts the runs of hooks and actions from 1 within a slot.
+    HookNumber(u64)
+);
+number!(
     /// Counts the changes to a stack's assignments, so that a stale one can be told from a new one.
     Generation(u64)
 );
@@ -140,12 +152,28 @@ pub struct SlotKey {
 }
 
 /// An instance among all stacks, written as `shop.web.1.7`, which is also a safe file name.
+///
+/// A hook's run has one too, written as `shop.web.1.h7`, so that it is supervised and logged the same way.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 #[serde(try_from = "String", into = "String")]
 pub struct InstanceId {
     pub key: SlotKey,
     /// Counts from 1 within the slot.
     pub number: u64,
+}
+
+/// Instances never count this far.
+const HOOK_RUNS: u64 = 1 << 62;
+
+impl InstanceId {
+    pub fn of_hook(key: SlotKey, run: HookNumber) -> Self {
+        Self { key, number: HOOK_RUNS | run.0 }
+    }
+
+    /// `None` for an instance.
+    pub fn hook_number(&self) -> Option<HookNumber> {
+        self.number.checked_sub(HOOK_RUNS).map(HookNumber)
+    }
 }
 
 impl fmt::Display for SlotName {
@@ -162,7 +190,10 @@ impl fmt::Display for SlotKey {
 
 impl fmt::Display for InstanceId {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}.{}", self.key, self.number)
+        match self.hook_number() {
+            Some(run) => write!(f, "{}.h{run}", self.key),
+            None => write!(f, "{}.{}", self.key, self.number),
+        }
     }
 }
 
@@ -176,7 +207,12 @@ impl FromStr for InstanceId {
             let (rest, number) = rest.rsplit_once('.')?;
             let (service, slot) = rest.rsplit_once('.')?;
             let slot = SlotName { service: service.parse().ok()?, number: SlotNumber(slot.parse().ok()?) };
-            Some(Self { key: SlotKey { stack: stack.parse().ok()?, slot }, number: number.parse().ok()? })
+            let key = SlotKey { stack: stack.parse().ok()?, slot };
+            let count = |digits: &str| digits.parse().ok().filter(|count| *count < HOOK_RUNS);
+            Some(match number.strip_prefix('h') {
+                Some(run) => Self::of_hook(key, HookNumber(count(run)?)),
+                None => Self { key, number: count(number)? },
+            })
         };
         let rule = "write STACK.SERVICE.SLOT.NUMBER";
         parse().ok_or_else(|| InvalidName { text: text.to_owned(), kind: "instance", rule })
@@ -213,6 +249,9 @@ mod tests {
     fn an_instance_of_a_dotted_service_reads_back() {
         let id: InstanceId = "shop.api.v2.3.14".parse().unwrap();
         assert_eq!((id.key.slot.service.as_str(), id.key.slot.number.0, id.number), ("api.v2", 3, 14));
-        assert_eq!(id.to_string(), "shop.api.v2.3.14");
+        assert_eq!((id.to_string().as_str(), id.hook_number()), ("shop.api.v2.3.14", None));
+        let run = InstanceId::of_hook(id.key, HookNumber(14));
+        assert_eq!(("shop.api.v2.3.h14".parse(), run.hook_number()), (Ok(run.clone()), Some(HookNumber(14))));
+        assert_eq!(run.to_string(), "shop.api.v2.3.h14");
     }
 }

@@ -6,7 +6,9 @@ use serde::{Deserialize, Serialize};
 
 use crate::slot_ranges::SlotRanges;
 use crate::stack::Target;
-use crate::{InstanceId, RevisionNumber, RolloutId, ServiceName, SlotName, SlotNumber, Timestamp};
+use crate::{
+    InstanceId, Millis, NodeId, RevisionNumber, RolloutId, ServiceName, SlotName, SlotNumber, Timestamp,
+};
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Rollout {
@@ -16,12 +18,18 @@ pub struct Rollout {
     pub from: Option<RevisionNumber>,
     pub to: RevisionNumber,
     pub state: RolloutState,
-    /// Paused on request, and not by a failure.
+    /// Paused on request or for `promote`, and not by a failure.
     #[serde(default)]
     pub held: bool,
+    /// The services whose `promote` it is paused for.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub awaits: Vec<ServiceName>,
     /// The slots that a restart, start or stop is about. `None` is all.
     #[serde(default)]
     pub slots: Option<SlotRanges>,
+    /// `--timeout`: it replaces `stop_grace` for the instances that this stops.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub stop_grace: Option<Millis>,
     pub direction: Direction,
     /// The ids of the commands that started or joined it, so that one sent twice acts once.
     pub requests: Vec<String>,
@@ -29,6 +37,9 @@ pub struct Rollout {
     /// When it ended, or was paused.
     pub stopped_at: Option<Timestamp>,
     pub reason: Option<String>,
+    /// What its trials had found by then, for the summary.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub verdicts: Option<String>,
     /// The work in the current direction, in order.
     pub services: Vec<ServiceRollout>,
     /// Services that going back leaves on the new revision.
@@ -83,13 +94,16 @@ pub struct ServiceRollout {
     pub began_at: Option<Timestamp>,
     /// Why its failures passed the threshold, where the rollout went on regardless.
     pub breach: Option<String>,
+    /// It goes stop-first, as no node had room for an extra instance.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_cramped: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Phase {
     Waiting,
-    /// The first batch stands alone.
+    /// The first batch stands alone, or the canary goes through its steps.
     Canary,
     Rolling,
     /// Every slot has become ready or has failed. Monitor periods may still be running.
@@ -99,8 +113,11 @@ pub enum Phase {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Failure {
     pub slot: SlotName,
-    /// Whose log tells the story.
+    /// Whose log tells the story: an instance, or the run of a hook.
     pub instance: Option<InstanceId>,
+    /// Where that log is.
+    #[serde(default, skip_serializing_if = "NodeId::is_first")]
+    pub node: NodeId,
     pub at: Timestamp,
     /// Follows the slot's name: "exited with code 3 after 12 ms".
     pub cause: String,
@@ -136,6 +153,11 @@ impl Rollout {
             RolloutState::Paused | RolloutState::Failed => Some(4),
             RolloutState::Aborted | RolloutState::Superseded => Some(6),
         }
+    }
+
+    /// Whether a failure is acted on now: it is moving, or only waits for `promote`.
+    pub fn is_judged(&self) -> bool {
+        self.state.is_moving() || !self.awaits.is_empty()
     }
 
     pub fn selects(&self, slot: SlotNumber) -> bool {

@@ -17,6 +17,24 @@ pub struct SlotRanges(Vec<(u32, u32)>);
 pub struct InvalidRange(String);
 
 impl SlotRanges {
+    /// `None` if there are no slots.
+    pub fn of(slots: impl IntoIterator<Item = SlotNumber>) -> Option<Self> {
+        let ranges: Vec<_> = slots.into_iter().map(|slot| (slot.0, slot.0)).collect();
+        (!ranges.is_empty()).then(|| Self::joined(ranges))
+    }
+
+    fn joined(mut ranges: Vec<(u32, u32)>) -> Self {
+        ranges.sort_unstable();
+        ranges.dedup_by(|next, kept| {
+            let touches = next.0 <= kept.1.saturating_add(1);
+            if touches {
+                kept.1 = kept.1.max(next.1);
+            }
+            touches
+        });
+        Self(ranges)
+    }
+
     pub fn contains(&self, slot: SlotNumber) -> bool {
         self.0.iter().any(|&(first, last)| (first..=last).contains(&slot.0))
     }
@@ -37,16 +55,7 @@ impl FromStr for SlotRanges {
             (1 <= range.0 && range.0 <= range.1).then_some(range)
         };
         let ranges = text.split(',').map(|part| range(part).ok_or_else(|| InvalidRange(part.to_owned())));
-        let mut ranges: Vec<_> = ranges.collect::<Result<_, _>>()?;
-        ranges.sort_unstable();
-        ranges.dedup_by(|next, kept| {
-            let touches = next.0 <= kept.1.saturating_add(1);
-            if touches {
-                kept.1 = kept.1.max(next.1);
-            }
-            touches
-        });
-        Ok(Self(ranges))
+        ranges.collect::<Result<_, _>>().map(Self::joined)
     }
 }
 

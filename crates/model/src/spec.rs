@@ -6,9 +6,14 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use crate::container::ContainerSpec;
+use crate::canary::Canary;
+use crate::clients::ClientAddresses;
+use crate::container::{ContainerSpec, FileMount, Image};
+use crate::external::ExternalFile;
+use crate::hook::Hooks;
+use crate::placement::Placement;
 use crate::policy::{RestartPolicy, UpdatePolicy};
-use crate::port::{Port, Transport};
+use crate::port::{AppProtocol, Port, Transport};
 use crate::{Digest, Millis, RevisionNumber, ServiceName};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -36,8 +41,8 @@ pub struct ServiceSpec {
     pub max_attempts: u32,
     pub max_failed_slots: Option<u32>,
     pub keep_on_rollback: Option<bool>,
-    /// Whether an update's first batch stands alone for `monitor`.
-    pub canary: bool,
+    /// `None` is `canary: false`.
+    pub canary: Option<Canary>,
     /// Those of `depends_on` with `required: false`: this service starts even if they have failed.
     #[serde(default)]
     pub optional: BTreeSet<ServiceName>,
@@ -47,6 +52,14 @@ pub struct ServiceSpec {
     /// Read-only bind-mounted files as they were when the launch was new, to tell drift by.
     #[serde(default)]
     pub bound_files: BTreeMap<PathBuf, Digest>,
+    /// Those of the launch's files whose content the manager fills in.
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    pub externals: BTreeSet<ExternalFile>,
+    /// The file's names for those of its networks that it calls overlays. The launch has them as bridges.
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    pub overlays: BTreeSet<String>,
+    #[serde(default, skip_serializing_if = "Placement::is_default")]
+    pub placement: Placement,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -57,7 +70,7 @@ pub enum Condition {
     ServiceCompletedSuccessfully,
 }
 
-/// Everything that is fixed for the life of an instance.
+/// Everything that is fixed for the life of an instance, but for what [`Launch::reloads_into`] lets change.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Launch {
     pub driver: Driver,
@@ -65,6 +78,8 @@ pub struct Launch {
     pub ports: Vec<Port>,
     /// The TCP ports of `expose`.
     pub expose: Vec<u16>,
+    #[serde(default, skip_serializing_if = "ClientAddresses::is_default")]
+    pub clients: ClientAddresses,
     pub ready: Option<ReadyCheck>,
     pub healthcheck: Option<Healthcheck>,
     pub restart: RestartPolicy,
@@ -73,6 +88,8 @@ pub struct Launch {
     pub stop_grace: Millis,
     /// A durable folder per slot.
     pub data: bool,
+    #[serde(default, skip_serializing_if = "Hooks::is_empty")]
+    pub hooks: Hooks,
     /// Raised by `--force-recreate`, so that the launch differs. The manager sets it.
     #[serde(default)]
     pub recreated: u64,
@@ -96,6 +113,9 @@ pub struct ProcessSpec {
     pub bundle: Option<Digest>,
     /// Relative to the bundle if there is one, else absolute.
     pub working_dir: PathBuf,
+    /// Configs and secrets. Each target is relative to the instance's folder for its kind.
+    #[serde(default)]
+    pub files: Vec<FileMount>,
 }
 
 /// `x-rollwright.ready`. It decides whether an instance gets traffic, and never stops one.
@@ -144,10 +164,13 @@ impl ServiceSpec {
             max_attempts: 1,
             max_failed_slots: None,
             keep_on_rollback: None,
-            canary: true,
+            canary: Some(Canary::default()),
             optional: BTreeSet::new(),
             restarts_with: BTreeSet::new(),
             bound_files: BTreeMap::new(),
+            externals: BTreeSet::new(),
+            overlays: BTreeSet::new(),
+            placement: Placement::default(),
         }
     }
 }
@@ -160,6 +183,7 @@ impl Launch {
             environment: BTreeMap::new(),
             ports: Vec::new(),
             expose: Vec::new(),
+            clients: ClientAddresses::default(),
             ready: None,
             healthcheck: None,
             restart: RestartPolicy::default(),
@@ -167,6 +191,7 @@ impl Launch {
             stop_signal: 15,
             stop_grace: Millis::seconds(10),
             data: false,
+            hooks: Hooks::default(),
             recreated: 0,
             follows: BTreeMap::new(),
         }
@@ -194,6 +219,15 @@ impl Launch {
             .collect()
     }
 
+    /// The TCP ports on which other services can call it, from any node. One may come twice.
+    pub fn declared_ports(&self) -> impl Iterator<Item = u16> {
+        self.tcp_targets().chain(self.named_ports())
+    }
+
+    pub fn protocol_of(&self, target: u16) -> Option<AppProtocol> {
+        self.ports.iter().filter(|port| port.target == target).find_map(|port| port.app_protocol)
+    }
+
     pub fn is_stateful(&self) -> bool {
         self.data || self.container().is_some_and(ContainerSpec::is_stateful)
     }
@@ -218,9 +252,58 @@ impl Launch {
         }
     }
 
+    /// The image's id or the bundle's digest. A change of it calls for the `upgrade` hook.
+    pub fn code(&self) -> Option<&str> {
+        match &self.driver {
+            Driver::Process(process) => process.bundle.as_ref().map(Digest::as_str),
+            Driver::Docker(container) => container.image.id.as_deref(),
+        }
+    }
+
+    /// Its own image, then those of its `pre_start` steps.
+    pub fn images(&self) -> impl Iterator<Item = &Image> {
+        let steps = self.hooks.pre_start.iter().filter_map(|step| step.image.as_ref());
+        self.container().map(|container| &container.image).into_iter().chain(steps)
+    }
+
+    /// Configs and secrets.
+    pub fn files(&self) -> &[FileMount] {
+        match &self.driver {
+            Driver::Process(process) => &process.files,
+            Driver::Docker(container) => &container.files,
+        }
+    }
+
+    pub fn files_mut(&mut self) -> &mut Vec<FileMount> {
+        match &mut self.driver {
+            Driver::Process(process) => &mut process.files,
+            Driver::Docker(container) => &mut container.files,
+        }
+    }
+
     /// Every blob that an instance needs.
     pub fn blobs(&self) -> impl Iterator<Item = &Digest> {
-        let files = self.container().into_iter().flat_map(|container| &container.files);
-        files.map(|file| &file.content).chain(self.bundle())
+        self.files().iter().map(|file| &file.content).chain(self.bundle())
+    }
+
+    pub fn has_same_file_contents(&self, other: &Self) -> bool {
+        self.files().iter().map(|file| &file.content).eq(other.files().iter().map(|file| &file.content))
+    }
+
+    /// Whether a running instance can go on under `next`. They may differ in whom the proxy trusts, in the
+    /// hooks that play no part in a start and, if `next` has a `config_changed` hook, in what their configs
+    /// and secrets hold.
+    pub fn reloads_into(&self, next: &Self) -> bool {
+        let Hooks { pre_start, post_start, .. } = self.hooks.clone();
+        let mut reloaded =
+            Self { hooks: Hooks { pre_start, post_start, ..next.hooks.clone() }, ..self.clone() };
+        reloaded.clients = ClientAddresses { send: self.clients.send.clone(), ..next.clients.clone() };
+        for (file, wanted) in reloaded.files_mut().iter_mut().zip(next.files()) {
+            file.name.clone_from(&wanted.name);
+            if next.hooks.config_changed.is_some() {
+                file.content.clone_from(&wanted.content);
+            }
+        }
+        reloaded == *next
     }
 }

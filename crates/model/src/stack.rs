@@ -5,8 +5,9 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
+use crate::adoption::Adoption;
 use crate::spec::StackSpec;
-use crate::{Generation, RevisionNumber, ServiceName, StackName, Timestamp};
+use crate::{Generation, Millis, RevisionNumber, ServiceName, StackName, Timestamp};
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Stack {
@@ -22,7 +23,12 @@ pub struct Stack {
     pub settled: Generation,
     /// Revisions that succeeded, oldest first. A rollback drops those after the one it reaches.
     pub good: Vec<RevisionNumber>,
-    /// Set by `down`.
+    /// The revisions whose service-wide `pre_start` steps have passed, in the order in which they did.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub pre_started: BTreeMap<ServiceName, Vec<RevisionNumber>>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub adoption: Option<Adoption>,
+    /// Set by `down` and `eject`.
     pub removal: Option<Removal>,
 }
 
@@ -32,10 +38,16 @@ pub struct Target {
     pub replicas: u32,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Removal {
     /// Whether the data goes too.
     pub volumes: bool,
+    /// Docker Compose goes on with the data.
+    #[serde(default)]
+    pub ejects: bool,
+    /// `--timeout`: it replaces `stop_grace` for the instances that this stops.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub stop_grace: Option<Millis>,
 }
 
 #[derive(Clone, Debug, PartialEq)]

@@ -5,16 +5,15 @@ use model::instance::{EndCause, Instance, StopReason};
 use model::node::PinState;
 use model::policy::Order;
 use model::rollout::Failure;
-use model::slot::{Move, MoveKind, MoveState, Pin, Slot};
+use model::slot::{Move, MoveKind, MoveState, Pin, PreStartDuty, Slot};
 use model::spec::Completion;
 use model::{InstanceId, SlotKey, Timestamp};
 
 use crate::Change;
 use crate::journal::Journal;
 use crate::leg::Leg;
-
-/// A slot that goes down more often than this within one rollout has failed, so that the rollout ends.
-const RELAPSES: u32 = 3;
+use crate::place::Wish;
+use crate::recovery::judge_recovery;
 
 #[derive(Clone, Copy)]
 pub(crate) struct Rules {
@@ -31,6 +30,8 @@ enum Verdict {
         failure: Failure,
         restarts: bool,
     },
+    /// The same, by missing its deadline.
+    Late(Failure),
     /// A reboot took the instance, which says nothing about the release.
     Lost {
         at: Timestamp,
@@ -40,14 +41,15 @@ enum Verdict {
 }
 
 pub(crate) fn classify(journal: &mut Journal, leg: &Leg, rules: Rules) {
-    let is_open = |slot: &&Slot| {
+    let is_open = |slot: &Slot| {
         leg.own_move(slot).is_some_and(|m| match m.state {
             MoveState::Starting | MoveState::Monitoring { .. } => true,
             MoveState::Complete { .. } => slot.previous.is_some(),
             MoveState::Failed(_) => false,
         })
     };
-    let open: Vec<Slot> = leg.wanted(journal.state).filter(is_open).cloned().collect();
+    let is_known = |slot: &&Slot| !slot.is_relocating() && journal.heard.unheard(slot).is_none();
+    let open: Vec<Slot> = leg.due(journal.state, is_open).filter(is_known).cloned().collect();
     for slot in open {
         match (slot.current, slot.last_move.clone()) {
             (_, Some(own)) if own.kind == MoveKind::Stop => crate::run_state::judge_stop(journal, leg, slot),
@@ -62,9 +64,11 @@ fn classify_slot(journal: &mut Journal, leg: &Leg, rules: Rules, slot: Slot, pin
     let stands = rules.canary_stands && own.kind == MoveKind::Canary;
     let verdict = match (&own.state, own.kind) {
         (MoveState::Complete { .. }, _) => Verdict::Is(own.state.clone()),
+        _ if pin.is_unplaced() && !slot.stopped => judge_placement(journal, leg, rules, &slot, pin, &own),
         (_, MoveKind::Recover) => Verdict::Is(judge_recovery(journal, leg, rules, &slot, pin, &own)),
         _ => judge_attempt(journal, leg, Rules { canary_stands: stands, ..rules }, &slot, pin, &own),
     };
+    let is_late = matches!(verdict, Verdict::Late(_));
     let state = match verdict {
         Verdict::Is(state) => state,
         Verdict::Lost { at } => {
@@ -75,34 +79,52 @@ fn classify_slot(journal: &mut Journal, leg: &Leg, rules: Rules, slot: Slot, pin
             own.since = journal.now.max(journal.heard.as_of);
             MoveState::Starting
         }
-        Verdict::AttemptFailed { failure, .. } if own.failed_attempts + 1 >= leg.spec.max_attempts => {
+        Verdict::AttemptFailed { failure, .. } | Verdict::Late(failure)
+            if own.failed_attempts + 1 >= leg.spec.max_attempts =>
+        {
+            (own.is_late, own.fails_service) = (is_late, pin.pre_start == PreStartDuty::Service);
             MoveState::Failed(failure)
         }
-        Verdict::AttemptFailed { failure, restarts } => {
+        Verdict::AttemptFailed { failure, restarts: true } => {
             own.failed_attempts += 1;
-            if !restarts {
-                // The pin may have been taken over from a rollout with the other order.
-                let exclusive = leg.order == Order::StopFirst;
-                let fresh = Pin { id: journal.next_generation(&slot.name), exclusive, ..pin };
-                let own = Move { attempt: 1, since: journal.now, state: MoveState::Starting, ..own };
-                journal.slot_event(
-                    EventKind::SlotTakenUp,
-                    &slot.name,
-                    format!("{}; trying again", failure.cause),
-                );
-                let previous = slot.previous;
-                return journal.repin(
-                    Slot { last_move: Some(own), ..slot },
-                    Some(fresh),
-                    previous,
-                    StopReason::Replaced,
-                );
-            }
             (own.attempt, own.since) = (own.attempt + 1, failure.at);
             MoveState::Starting
         }
+        Verdict::AttemptFailed { failure, restarts: false } | Verdict::Late(failure) => {
+            let why = if is_late { StopReason::DeadlineMissed } else { StopReason::Replaced };
+            return try_again(journal, leg, slot, pin, own, &failure, why);
+        }
     };
     record(journal, leg, slot, pin, own, state, stands);
+}
+
+/// Makes the next attempt with a new pin, where the agent would make none.
+fn try_again(
+    journal: &mut Journal,
+    leg: &Leg,
+    slot: Slot,
+    pin: Pin,
+    own: Move,
+    failure: &Failure,
+    why: StopReason,
+) {
+    let heard = journal.heard;
+    let fresh = Pin {
+        id: journal.next_generation(&slot.name),
+        // The pin may have been taken over from a rollout with the other order.
+        exclusive: leg.order == Order::StopFirst
+            || (pin.exclusive && slot.previous.is_none() && !heard.nodes.is_alone()),
+        // An instance that alone serves the slot stays, and only its hook or its reload is tried again.
+        reloads: slot.previous.is_none()
+            && heard.is_ready(&slot, pin)
+            && (pin.reloads || heard.failed_hook(&slot, pin).is_some()),
+        ..pin
+    };
+    let failed_attempts = own.failed_attempts + 1;
+    let own = Move { attempt: 1, failed_attempts, since: journal.now, state: MoveState::Starting, ..own };
+    journal.slot_event(EventKind::SlotTakenUp, &slot.name, format!("{}; trying again", failure.cause));
+    let previous = slot.previous;
+    journal.repin(Slot { last_move: Some(own), ..slot }, Some(fresh), previous, why);
 }
 
 /// Stores a move's new state, with what follows from it for a start-first slot's old instance.
@@ -120,12 +142,13 @@ fn record(journal: &mut Journal, leg: &Leg, slot: Slot, pin: Pin, own: Move, sta
         journal.slot_event(EventKind::SlotFailed, &slot.name, format!("failed: it {}", failure.cause));
         crate::ending::note_failure(journal, failure);
     }
+    let withdrawal = if own.is_late { StopReason::DeadlineMissed } else { StopReason::Withdrawn };
     let own = Some(Move { state, ..own });
     let changed = slot.last_move != own;
     let slot = Slot { last_move: own, ..slot };
     match slot.previous {
         // The old instance never stopped serving, so the slot simply stays with it.
-        Some(previous) if failed => journal.repin(slot, Some(previous), None, StopReason::Withdrawn),
+        Some(previous) if failed => journal.repin(slot, Some(previous), None, withdrawal),
         Some(_) if is_in && !stands && journal.heard.is_up(&slot, pin) => {
             journal.repin(slot, Some(pin), None, leg.stop_reason());
         }
@@ -143,17 +166,16 @@ fn judge_attempt(
     own: &Move,
 ) -> Verdict {
     let heard = journal.heard;
-    let restarts = heard.pin_state(slot, pin) != Some(PinState::GaveUp);
+    let failed_hook = heard.hook_failure(slot, pin);
+    let restarts = heard.pin_state(slot, pin) != Some(PinState::GaveUp) && failed_hook.is_none();
     let mut instances = heard.slots.get(&slot.name).into_iter().flat_map(|report| &report.instances);
     let Some(instance) = instances.find(|instance| instance.pin == pin.id && instance.attempt >= own.attempt)
     else {
         let latest = heard.latest(slot, pin);
         if !restarts {
             let cause = latest.and_then(Instance::ending).unwrap_or_else(|| "is not restarted".to_owned());
-            return Verdict::AttemptFailed {
-                failure: failure(journal, slot, latest, journal.now, cause),
-                restarts,
-            };
+            let failure = failed_hook.unwrap_or_else(|| failure(journal, slot, latest, journal.now, cause));
+            return Verdict::AttemptFailed { failure, restarts };
         }
         return judge_deadline(journal, leg, rules, slot, None, own);
     };
@@ -162,12 +184,21 @@ fn judge_attempt(
         let failure = failure(journal, slot, Some(instance), instance.created_at, cause);
         return Verdict::AttemptFailed { failure, restarts };
     }
-    if let Some((at, cause)) = trouble(instance, own) {
+    let ready_at = instance.proving_since();
+    let trouble = trouble(instance, own);
+    if let Some(failure) = failed_hook.or_else(|| heard.ended_by_hook(slot, instance))
+        && trouble.as_ref().is_none_or(|(at, _)| failure.at <= *at)
+        && (rules.canary_stands
+            || ready_at.is_none_or(|at| failure.at < leg.monitored_from(heard, at) + leg.policy.monitor))
+    {
+        return Verdict::AttemptFailed { failure, restarts };
+    }
+    if let Some((at, cause)) = trouble {
         // An exit has its true time. Ill health has only the time when a probe found it.
         let from = |ready_at| {
             if instance.unhealthy_at == Some(at) { leg.monitored_from(heard, ready_at) } else { ready_at }
         };
-        let in_time = instance.ready_at.is_none_or(|ready_at| at < from(ready_at) + leg.policy.monitor);
+        let in_time = ready_at.is_none_or(|ready_at| at < from(ready_at) + leg.policy.monitor);
         let is_lost = instance.end.as_ref().is_some_and(|end| end.cause == EndCause::Lost && end.at == at);
         if is_lost {
             return Verdict::Lost { at };
@@ -181,20 +212,45 @@ fn judge_attempt(
             };
         }
     }
-    match (instance.ready_at, &instance.end) {
+    match (ready_at, &instance.end) {
         (ready_at, Some(end)) if instance.is_completed() => {
             Verdict::Is(MoveState::Complete { ready_at: ready_at.unwrap_or(end.at) })
         }
         // Readiness comes before the deadline: being seen late is not the instance's fault.
         (Some(ready_at), _)
             if !rules.canary_stands
-                && journal.has_passed(leg.monitored_from(heard, ready_at), leg.policy.monitor) =>
+                && journal.has_passed_on(
+                    pin.node,
+                    leg.monitored_from(heard, ready_at),
+                    leg.policy.monitor,
+                ) =>
         {
             Verdict::Is(MoveState::Complete { ready_at })
         }
         (Some(ready_at), _) => Verdict::Is(MoveState::Monitoring { ready_at }),
         (None, _) => judge_deadline(journal, leg, rules, slot, Some(instance), own),
     }
+}
+
+/// Time in which only silence keeps a node from fitting is not held against the slot.
+fn judge_placement(
+    journal: &mut Journal,
+    leg: &Leg,
+    rules: Rules,
+    slot: &Slot,
+    pin: Pin,
+    own: &Move,
+) -> Verdict {
+    let deadline = leg.spec.ready_deadline;
+    if !rules.deadlines || !journal.has_passed(own.since, deadline) {
+        return Verdict::Is(MoveState::Starting);
+    }
+    let refusal = journal.refusal(Wish::pending(slot, pin));
+    if refusal.is_for_now {
+        return Verdict::Is(MoveState::Starting);
+    }
+    let cause = format!("could not be placed within {deadline}: {}", refusal.why);
+    Verdict::Late(failure(journal, slot, None, own.since + deadline, cause))
 }
 
 /// When and how an instance first went wrong.
@@ -216,7 +272,9 @@ fn judge_deadline(
     own: &Move,
 ) -> Verdict {
     let deadline = leg.spec.ready_deadline;
-    if !rules.deadlines || !journal.has_passed(own.since, deadline) {
+    let since = journal.heard.free_since(slot, own.since);
+    let is_timed = rules.deadlines && journal.heard.comeback_wait(slot).is_none();
+    if !is_timed || journal.heard.is_busy(slot) || !journal.has_passed_on(slot.node, since, deadline) {
         return Verdict::Is(MoveState::Starting);
     }
     let Some(pin_state) = slot.current.and_then(|pin| journal.heard.pin_state(slot, pin)) else {
@@ -226,61 +284,16 @@ fn judge_deadline(
         _ if pin_state == PinState::Held => {
             format!("did not start within {deadline}, as its old instance had not stopped")
         }
+        _ if instance.is_some_and(|instance| instance.reload.is_some()) => {
+            format!("was not ready within {deadline} of its reload")
+        }
         Completion::Required => format!("did not complete within {deadline}"),
         Completion::Never | Completion::Allowed => format!("was not ready within {deadline}"),
     };
-    Verdict::AttemptFailed {
-        failure: failure(journal, slot, instance, own.since + deadline, cause),
-        restarts: false,
-    }
+    Verdict::Late(failure(journal, slot, instance, since + deadline, cause))
 }
 
-fn judge_recovery(
-    journal: &mut Journal,
-    leg: &Leg,
-    rules: Rules,
-    slot: &Slot,
-    pin: Pin,
-    own: &Move,
-) -> MoveState {
-    let heard = journal.heard;
-    let latest = heard.latest(slot, pin);
-    let how = latest.and_then(Instance::ending).unwrap_or_else(|| "stopped being ready".to_owned());
-    let cause = if heard.is_up(slot, pin) {
-        return MoveState::Complete { ready_at: Timestamp::default() };
-    } else if heard.pin_state(slot, pin) == Some(PinState::GaveUp) {
-        format!("{how} and is not restarted")
-    } else if own.failed_attempts > RELAPSES {
-        format!("{how}, and has gone down {} times during this rollout", own.failed_attempts)
-    } else if rules.deadlines && journal.has_passed(own.since, leg.spec.ready_deadline) {
-        format!("{how} and was not ready again within {}", leg.spec.ready_deadline)
-    } else {
-        return MoveState::Starting;
-    };
-    MoveState::Failed(failure(journal, slot, latest, journal.now, cause))
-}
-
-/// Waits again for slots that need no move and are down, so that success is true when it is said.
-pub(crate) fn watch_relapses(journal: &mut Journal, leg: &Leg, untouched_too: bool) {
-    let is_down = |slot: &&Slot| {
-        let is_done =
-            leg.own_move(slot).map_or(untouched_too, |m| matches!(m.state, MoveState::Complete { .. }));
-        is_done && !leg.leaves_alone(slot) && !journal.heard.is_current_up(slot)
-    };
-    let down: Vec<Slot> = leg.wanted(journal.state).filter(is_down).cloned().collect();
-    for slot in down {
-        let earlier =
-            leg.own_move(&slot).filter(|m| m.kind == MoveKind::Recover).map_or(0, |m| m.failed_attempts);
-        let own = Move {
-            failed_attempts: earlier + 1,
-            ..leg.new_move(MoveKind::Recover, journal.now, MoveState::Starting)
-        };
-        journal.put(Change::Slot(Slot { last_move: Some(own), ..slot }));
-        journal.end_step();
-    }
-}
-
-fn failure(
+pub(crate) fn failure(
     journal: &Journal,
     slot: &Slot,
     instance: Option<&Instance>,
@@ -293,6 +306,7 @@ fn failure(
     Failure {
         slot: slot.name.clone(),
         instance: instance.map(|instance| InstanceId { key, number: instance.number }),
+        node: instance.map_or(slot.node, |instance| instance.node),
         at,
         cause,
         probe_output: probed.and_then(|instance| instance.probe_output.clone()),

@@ -3,7 +3,9 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use model::api::{ApiError, Plan, RollbackRequest, ScaleRequest, SlotsRequest, Steer, UpRequest};
+use model::api::{
+    ApiError, Plan, PromoteRequest, RollbackRequest, ScaleRequest, SlotsRequest, Steer, UpRequest,
+};
 use model::event::EventKind;
 use model::rollout::{Direction, Phase, Rollout, RolloutKind, RolloutState};
 use model::spec::StackSpec;
@@ -13,7 +15,10 @@ use model::{RevisionNumber, RolloutId, ServiceName, Timestamp};
 use crate::goal::{Goal, is_astray, latest_change, rollback_goal, scale_goal, stay, up_goal};
 use crate::journal::Journal;
 use crate::work::{Work, arrange};
-use crate::{Change, Heard, StackState, Step, ending, explain, run_state, steer};
+use crate::{
+    Change, Heard, StackState, Step, adoption, ending, explain, explain_warnings, place, run_state, steer,
+    trial,
+};
 
 /// Commands that join one rollout are remembered up to this many; joining again is harmless.
 const KEPT_REQUESTS: usize = 16;
@@ -26,6 +31,7 @@ pub enum Command {
     /// A restart, a start or a stop.
     Slots(RolloutKind, SlotsRequest),
     Steer(Steer),
+    Promote(PromoteRequest),
 }
 
 /// What a command would do.
@@ -33,9 +39,13 @@ pub struct Proposal {
     pub plan: Plan,
     /// The content of the revision to go to.
     pub spec: Arc<StackSpec>,
+    /// The services that its rollout would put on trial, and hold the preview ports of.
+    pub tried: BTreeSet<ServiceName>,
     rollout: Rollout,
     targets: BTreeMap<ServiceName, Target>,
     effect: Effect,
+    /// The services whose step is passed, and whether the other steps are too.
+    promotion: Option<(Vec<ServiceName>, bool)>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -47,6 +57,7 @@ enum Effect {
     /// A `start` that becomes part of a rolling stop.
     StartsWithin(RolloutId),
     Steers(RolloutId, Steer),
+    Promotes(RolloutId),
     Starts,
 }
 
@@ -67,7 +78,8 @@ pub fn propose(state: &StackState, heard: &Heard, command: &Command) -> Result<P
         let message =
             format!("{name} runs from a store that has since been lost or replaced by an older copy");
         let hint = format!(
-            "put that store back, or stop the stack with `rollwright -p {name} down`, which keeps its data"
+            "let this store take over with `rollwright cluster confirm {name}`, put the other back, \
+             or stop the stack with `rollwright -p {name} down`, which keeps its data"
         );
         return Err(ApiError::refused(message).hint(hint));
     }
@@ -76,15 +88,18 @@ pub fn propose(state: &StackState, heard: &Heard, command: &Command) -> Result<P
         Command::Rollback(rollback) => &rollback.request,
         Command::Scale(scale) => &scale.request,
         Command::Slots(_, slots) => &slots.request,
+        Command::Promote(promote) => &promote.request,
         Command::Steer(_) => &None,
     };
     let earlier =
         state.rollouts.values().find(|r| request.as_ref().is_some_and(|id| r.requests.contains(id)));
+    adoption::admit(state, command)?;
+    let mut promotion = None;
     let goal = match (earlier, command) {
         (Some(earlier), _) => stay(state, earlier.kind)?,
-        (None, Command::Up(up)) => up_goal(state, up)?,
-        (None, Command::Rollback(rollback)) => rollback_goal(state, rollback.revision)?,
-        (None, Command::Scale(scale)) => scale_goal(state, &scale.replicas)?,
+        (None, Command::Up(up)) => up_goal(state, heard, up)?,
+        (None, Command::Rollback(rollback)) => rollback_goal(state, heard, rollback.revision)?,
+        (None, Command::Scale(scale)) => scale_goal(state, heard, &scale.replicas)?,
         (None, Command::Slots(kind, slots)) => {
             let here = stay(state, *kind)?;
             Goal {
@@ -93,9 +108,23 @@ pub fn propose(state: &StackState, heard: &Heard, command: &Command) -> Result<P
                 ..here
             }
         }
+        (None, Command::Promote(promote)) => {
+            promotion = Some((trial::promoted(state, heard, promote)?, promote.all));
+            stay(state, RolloutKind::Update)?
+        }
         (None, Command::Steer(steer)) => stay(state, steer::subject(state, *steer)?.kind)?,
     };
-    let mut proposal = proposal(state, heard, goal, request.iter().cloned().collect());
+    let (mut proposal, refusal) = proposal(state, heard, goal, request.iter().cloned().collect());
+    // Only a rollout that would begin is refused for lack of room: one that is under way has found it.
+    let is_new = earlier.is_none() && !matches!(command, Command::Steer(_) | Command::Promote(_));
+    if let Some(refusal) = refusal.filter(|_| is_new && proposal.starts_rollout()) {
+        return Err(refusal);
+    }
+    proposal.rollout.stop_grace = match command {
+        Command::Up(up) => up.stop_grace,
+        Command::Slots(_, slots) => slots.stop_grace,
+        _ => None,
+    };
     let (subject, effect) = match (earlier, command, state.unfinished_rollout()) {
         (Some(earlier), ..) => (earlier, Effect::Repeats(earlier.id)),
         (None, Command::Steer(steer), _) => {
@@ -103,20 +132,37 @@ pub fn propose(state: &StackState, heard: &Heard, command: &Command) -> Result<P
             proposal.plan.services.clear();
             (subject, Effect::Steers(subject.id, *steer))
         }
-        (None, Command::Slots(..), Some(open)) => (open, overlap(open, &proposal.rollout)?),
+        (None, Command::Promote(_), Some(open)) => {
+            proposal.plan.services.clear();
+            (open, Effect::Promotes(open.id))
+        }
+        (None, Command::Slots(..), Some(open)) => (open, overlap(state, open, &proposal.rollout)?),
+        // Its exit 0 would be taken to mean that the stack runs.
+        (None, Command::Up(_), Some(open))
+            if open.kind == RolloutKind::Stop && proposal.effect == Effect::Joins(open.id) =>
+        {
+            return Err(run_state::overlap_error(RolloutKind::Update, open));
+        }
         (None, Command::Up(up), _) => {
             proposal.rollout.held = up.paused;
+            adoption::plan(state, up, &mut proposal)?;
+            if proposal.plan.adoption.is_some() && heard.nodes.0.len() > 1 {
+                let message = "a Docker Compose project cannot be adopted in a cluster of several nodes";
+                return Err(
+                    ApiError::refused(message).hint("adopt it on its own machine, before others join")
+                );
+            }
             return Ok(proposal);
         }
         _ => return Ok(proposal),
     };
     let joins = Some(subject.id).filter(|_| !subject.state.is_final());
     let plan = Plan { from: subject.from, to: subject.to, joins, supersedes: None, ..proposal.plan };
-    Ok(Proposal { plan, effect, ..proposal })
+    Ok(Proposal { plan, effect, promotion, ..proposal })
 }
 
 /// A restart, start or stop supersedes nothing, since it has no goal of its own for the slots that it leaves.
-fn overlap(open: &Rollout, wanted: &Rollout) -> Result<Effect, ApiError> {
+fn overlap(state: &StackState, open: &Rollout, wanted: &Rollout) -> Result<Effect, ApiError> {
     let names = |rollout: &Rollout| {
         rollout.services.iter().map(|service| service.name.clone()).collect::<BTreeSet<_>>()
     };
@@ -124,14 +170,22 @@ fn overlap(open: &Rollout, wanted: &Rollout) -> Result<Effect, ApiError> {
         (a, b) if a == b && open.slots == wanted.slots && names(open) == names(wanted) => {
             Ok(Effect::Joins(open.id))
         }
-        (RolloutKind::Stop, RolloutKind::Start) if names(wanted).is_subset(&names(open)) => {
+        (RolloutKind::Stop, RolloutKind::Start)
+            if names(wanted).is_subset(&names(open)) && !run_state::owes_pre_start(state, wanted) =>
+        {
             Ok(Effect::StartsWithin(open.id))
         }
         _ => Err(run_state::overlap_error(wanted.kind, open)),
     }
 }
 
-fn proposal(state: &StackState, heard: &Heard, goal: Goal, requests: Vec<String>) -> Proposal {
+/// With why the nodes have no room for it, if they have none.
+fn proposal(
+    state: &StackState,
+    heard: &Heard,
+    goal: Goal,
+    requests: Vec<String>,
+) -> (Proposal, Option<ApiError>) {
     let stack = &state.stack;
     let mut rollout = Rollout {
         id: state.latest_rollout().map_or(RolloutId(1), |latest| latest.id.next()),
@@ -140,12 +194,15 @@ fn proposal(state: &StackState, heard: &Heard, goal: Goal, requests: Vec<String>
         to: goal.revision,
         state: RolloutState::Running,
         held: false,
+        awaits: Vec::new(),
         slots: goal.slots.clone(),
+        stop_grace: None,
         direction: Direction::Forward,
         requests,
         started_at: Timestamp::default(),
         stopped_at: None,
         reason: None,
+        verdicts: None,
         services: Vec::new(),
         kept: Vec::new(),
         failures: Vec::new(),
@@ -161,6 +218,8 @@ fn proposal(state: &StackState, heard: &Heard, goal: Goal, requests: Vec<String>
             all_work.insert(name.clone(), work);
         }
     }
+    let foreseen = place::foresee(state, heard, &goal, &mut all_work);
+    let notes = [foreseen.as_deref().unwrap_or_default(), &goal.warnings].concat();
     rollout.services = arrange(state, heard, &rollout, &specs, &all_work);
 
     let is_there = stack.revision == goal.revision && stack.targets == goal.targets;
@@ -195,10 +254,16 @@ fn proposal(state: &StackState, heard: &Heard, goal: Goal, requests: Vec<String>
         changes: has_work || !is_there,
         joins: unfinished.filter(|_| effect != Effect::Starts),
         supersedes: unfinished.filter(|_| effect == Effect::Starts),
-        services: explain::services(state, &rollout, &all_work),
-        warnings: explain::warnings(state, &all_work, goal.warnings),
+        adoption: None,
+        services: explain::services(state, heard, &rollout, &all_work),
+        warnings: explain_warnings::warnings(state, heard, &all_work, notes),
     };
-    Proposal { plan, spec: goal.spec, rollout, targets: goal.targets, effect }
+    let tried = all_work.into_iter().filter(|(_, work)| work.leg.expects_trial(state));
+    let tried = tried.map(|(name, _)| name).collect();
+    (
+        Proposal { plan, spec: goal.spec, tried, rollout, targets: goal.targets, effect, promotion: None },
+        foreseen.err(),
+    )
 }
 
 fn comes_from(state: &StackState, goal: &Goal) -> Option<RevisionNumber> {
@@ -226,13 +291,18 @@ pub fn accept(
     proposal: Proposal,
     now: Timestamp,
 ) -> (Option<RolloutId>, Vec<Step>) {
-    let Proposal { rollout, spec, targets, effect, .. } = proposal;
+    let Proposal { plan, rollout, spec, targets, effect, promotion, .. } = proposal;
     let mut journal = Journal::new(state, heard, now);
     let id = match effect {
         Effect::Nothing => None,
         Effect::Repeats(id) => Some(id),
         Effect::Steers(id, steer) => {
             steer::steer(&mut journal, steer);
+            Some(id)
+        }
+        Effect::Promotes(id) => {
+            let (services, all) = promotion.unwrap_or_default();
+            trial::promote(&mut journal, &services, all, rollout.requests);
             Some(id)
         }
         Effect::Joins(id) | Effect::StartsWithin(id) => {
@@ -245,7 +315,8 @@ pub fn accept(
                 journal.state.rollouts.get(&id).filter(|open| open.requests.len() < KEPT_REQUESTS)
             {
                 let requests = [&open.requests[..], &rollout.requests[..]].concat();
-                journal.put(Change::Rollout(Rollout { requests, ..open.clone() }));
+                let stop_grace = rollout.stop_grace.or(open.stop_grace);
+                journal.put(Change::Rollout(Rollout { requests, stop_grace, ..open.clone() }));
             }
             Some(id)
         }
@@ -263,6 +334,9 @@ pub fn accept(
             let (id, message, held) = (rollout.id, ending::summary(&rollout), rollout.held);
             journal.put(Change::Rollout(Rollout { started_at: now, ..rollout }));
             journal.stack_event(EventKind::RolloutStarted, message);
+            if let Some(project) = plan.adoption {
+                adoption::begin(&mut journal, project);
+            }
             if held {
                 steer::steer(&mut journal, Steer::Pause);
             }

@@ -3,7 +3,10 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use model::ServiceName;
-use model::spec::ServiceSpec;
+use model::node::{Need, Prerequisites};
+use model::spec::{Completion, Condition, ServiceSpec};
+
+use crate::StackState;
 
 /// Each service with those that it depends on.
 pub(crate) struct Dependencies(BTreeMap<ServiceName, Vec<ServiceName>>);
@@ -71,4 +74,36 @@ impl Dependencies {
         }
         after
     }
+}
+
+/// What the node needs to bring a service back in its turn.
+pub(crate) fn prerequisites(state: &StackState, name: &ServiceName) -> Prerequisites {
+    let Some(spec) = state.current_service(name) else { return Prerequisites::default() };
+    let mut services = ancestors(state, name);
+    // Two that waited for each other would never start. Only services of several revisions can form a cycle.
+    if services.contains_key(name) {
+        services.retain(|other, _| !ancestors(state, other).contains_key(name));
+    }
+    Prerequisites { services, patience: spec.ready_deadline }
+}
+
+/// Through every service, since one in between may be stopped or completed, and then waits for nothing.
+fn ancestors(state: &StackState, name: &ServiceName) -> BTreeMap<ServiceName, Need> {
+    let (mut found, mut open) = (BTreeMap::new(), vec![name]);
+    while let Some(next) = open.pop() {
+        for (other, &condition) in state.current_service(next).into_iter().flat_map(|spec| &spec.depends_on) {
+            let Some(launch) = state.current_service(other).map(|spec| &spec.launch) else { continue };
+            // As in a first deploy: a service with a healthcheck may need its dependents to pass it.
+            let needs_start = condition == Condition::ServiceStarted
+                && launch.healthcheck.is_some()
+                && launch.completion != Completion::Required;
+            let need = if needs_start { Need::Started } else { Need::Ready };
+            let known = found.entry(other.clone()).or_insert_with(|| {
+                open.push(other);
+                need
+            });
+            *known = need.max(*known);
+        }
+    }
+    found
 }

@@ -10,7 +10,7 @@ use model::slot::{Pin, Slot};
 use model::{RevisionNumber, ServiceName};
 
 use crate::journal::Journal;
-use crate::{Change, keep, work};
+use crate::{Change, adoption, hold, keep, trial, work};
 
 /// Enough to show a person. The failure counts come from the slots.
 const FAILURES_SHOWN: usize = 10;
@@ -32,6 +32,10 @@ pub(crate) fn fail(
     action: FailureAction,
     why: String,
 ) {
+    if adoption::is_under_way(journal.state) {
+        return adoption::fail(journal, why);
+    }
+    let rollout = hold::released(rollout);
     let reason = with_earlier_cause(&rollout, why);
     let has_no_way_back = match rollout.kind.changes_revision() {
         true => rollout.from.is_none() && !rollout.goes_back(),
@@ -94,6 +98,10 @@ fn turn_back(journal: &mut Journal, mut rollout: Rollout, culprit: &ServiceName,
 /// Ends a rollout that ran its course. `setback` says what did not reach its target.
 pub(crate) fn conclude(journal: &mut Journal, rollout: Rollout, setback: Option<String>) {
     if let Some(setback) = setback {
+        if adoption::is_under_way(journal.state) {
+            journal.put(Change::Rollout(rollout));
+            return adoption::fail(journal, setback);
+        }
         let reason = with_earlier_cause(&rollout, setback);
         return end(journal, rollout, RolloutState::Failed, Some(reason));
     }
@@ -101,9 +109,11 @@ pub(crate) fn conclude(journal: &mut Journal, rollout: Rollout, setback: Option<
         return end(journal, rollout, RolloutState::Succeeded, None);
     }
     relabel(journal);
+    adoption::complete(journal);
     journal.change_stack(|stack| {
         stack.origins = stack.targets.clone();
         stack.settled = stack.generation;
+        stack.pre_started.retain(|name, _| stack.origins.contains_key(name));
         if rollout.direction == Direction::Forward {
             match stack.good.iter().position(|&good| good == rollout.to) {
                 Some(index) => stack.good.truncate(index + 1),
@@ -132,10 +142,12 @@ pub(crate) fn conclude(journal: &mut Journal, rollout: Rollout, setback: Option<
 
 /// Stores a final state, or a pause.
 pub(crate) fn end(journal: &mut Journal, rollout: Rollout, state: RolloutState, reason: Option<String>) {
+    let rollout = if state.is_final() { hold::released(rollout) } else { rollout };
     let mut rollout = Rollout { state, reason, stopped_at: Some(journal.now), ..rollout };
     if state == RolloutState::Succeeded {
         rollout.services.iter_mut().for_each(|service| service.phase = Phase::Rolled);
     }
+    rollout.verdicts = trial::verdicts(journal.state, journal.heard, &rollout);
     let kind = if state.is_final() { EventKind::RolloutEnded } else { EventKind::RolloutPaused };
     journal.stack_event(kind, summary(&rollout));
     journal.put(Change::Rollout(rollout));
@@ -145,12 +157,20 @@ pub(crate) fn end(journal: &mut Journal, rollout: Rollout, state: RolloutState, 
     }
 }
 
-/// No rollout will finish these start-first moves, so each slot keeps one pin: the new one if it is up.
+/// No rollout will finish these start-first moves, so each slot keeps one pin: the new one if it is up,
+/// unless its trial bars it and the old one still serves.
 pub(crate) fn settle_overlaps(journal: &mut Journal) {
-    let overlapping: Vec<Slot> =
-        journal.state.slots.values().filter(|slot| slot.previous.is_some()).cloned().collect();
+    let overlapping: Vec<Slot> = journal
+        .state
+        .slots
+        .values()
+        .filter(|slot| slot.previous.is_some() && !slot.is_relocating())
+        .cloned()
+        .collect();
     for slot in overlapping {
-        let (pin, why) = if journal.heard.is_current_up(&slot) {
+        let is_barred = trial::bars(journal.state, &slot)
+            && slot.previous.is_some_and(|pin| journal.heard.is_ready(&slot, pin));
+        let (pin, why) = if journal.heard.is_current_up(&slot) && !is_barred {
             (slot.current, StopReason::Replaced)
         } else {
             (slot.previous, StopReason::Withdrawn)
@@ -190,6 +210,9 @@ pub fn summary(rollout: &Rollout) -> String {
     };
     let changes_revision = rollout.kind.changes_revision();
     let statement = match rollout.state {
+        RolloutState::Paused if !rollout.awaits.is_empty() => {
+            "is paused until `rollwright promote`".to_owned()
+        }
         RolloutState::Paused if rollout.held => "is paused until `rollwright resume`".to_owned(),
         RolloutState::Running if !changes_revision => format!("is {doing} slots"),
         RolloutState::Succeeded if !changes_revision => format!("succeeded: the chosen slots are {done}"),
@@ -201,6 +224,11 @@ pub fn summary(rollout: &Rollout) -> String {
             format!("is working on the slots of revision {to}")
         }
         RolloutState::Running => format!("is moving to revision {to}"),
+        // Only an adoption has a way back without an earlier revision.
+        RolloutState::RollingBack if rollout.from.is_none() => "is going back to Docker Compose".to_owned(),
+        RolloutState::RolledBack if rollout.from.is_none() => {
+            "failed and was rolled back to Docker Compose".to_owned()
+        }
         RolloutState::RollingBack => format!("failed and is rolling back to revision {from}"),
         RolloutState::Succeeded if rollout.kind == RolloutKind::Rollback => {
             format!("succeeded: back on revision {to}, with every slot ready")
@@ -208,7 +236,7 @@ pub fn summary(rollout: &Rollout) -> String {
         RolloutState::Succeeded => format!("succeeded: every slot is ready on revision {to}"),
         RolloutState::RolledBack => format!("failed and was rolled back to revision {from}"),
         RolloutState::Paused => "failed and is paused".to_owned(),
-        RolloutState::Failed if rollout.from.is_none() => {
+        RolloutState::Failed if rollout.from.is_none() && rollout.direction == Direction::Forward => {
             "failed, with no earlier revision to go back to".to_owned()
         }
         RolloutState::Failed if rollout.goes_back() => "failed".to_owned(),
@@ -216,8 +244,7 @@ pub fn summary(rollout: &Rollout) -> String {
         RolloutState::Aborted => "was aborted".to_owned(),
         RolloutState::Superseded => "was superseded".to_owned(),
     };
-    match &rollout.reason {
-        Some(reason) => format!("rollout {id} {statement}: {reason}"),
-        None => format!("rollout {id} {statement}"),
-    }
+    let after =
+        |mark, part: &Option<String>| part.as_ref().map(|part| format!("{mark} {part}")).unwrap_or_default();
+    format!("rollout {id} {statement}{}{}", after(':', &rollout.reason), after(';', &rollout.verdicts))
 }

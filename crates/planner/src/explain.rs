@@ -4,25 +4,27 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use model::ServiceName;
 use model::api::{Action, ServicePlan};
-use model::container::{Attachment, ContainerSpec, FileMount, Networking};
-use model::policy::{FailureAction, Order};
-use model::port::Port;
+use model::container::{ContainerSpec, FileMount};
+use model::policy::FailureAction;
 use model::rollout::{Rollout, RolloutKind, ServiceRollout};
 use model::spec::{Completion, Driver, Launch, ServiceSpec};
 
 use crate::leg::{Leg, Survey};
 use crate::work::Work;
-use crate::{StackState, keep};
+use crate::{Heard, StackState, explain_hooks, trial};
 
 pub(crate) fn services(
     state: &StackState,
+    heard: &Heard,
     rollout: &Rollout,
     work: &BTreeMap<ServiceName, Work>,
 ) -> Vec<ServicePlan> {
     let plan = |service: &ServiceRollout| match work.get(&service.name) {
         Some(work) => {
             let (action, reasons) = action(state, work);
-            Some(service_plan(service, &work.leg, work.survey, action, reasons))
+            let plan = service_plan(state, service, &work.leg, work.survey, action, reasons);
+            let canary = plan.canary || work.leg.has_candidate(state, heard);
+            Some(ServicePlan { canary, canary_plan: trial::plan(state, heard, &work.leg), ..plan })
         }
         None => {
             let spec = state.current_service(&service.name)?;
@@ -31,9 +33,10 @@ pub(crate) fn services(
             let occupied = u32::try_from(state.occupied(&service.name).count()).unwrap_or(u32::MAX);
             let reason = format!("it is not in revision {}; it goes once the rest has succeeded", rollout.to);
             Some(service_plan(
+                state,
                 service,
                 &leg,
-                Survey { occupied, ..Survey::default() },
+                Survey { occupied, remove: occupied, ..Survey::default() },
                 Action::Remove,
                 vec![reason],
             ))
@@ -43,6 +46,7 @@ pub(crate) fn services(
 }
 
 fn service_plan(
+    state: &StackState,
     service: &ServiceRollout,
     leg: &Leg,
     survey: Survey,
@@ -50,11 +54,12 @@ fn service_plan(
     reasons: Vec<String>,
 ) -> ServicePlan {
     ServicePlan {
+        hooks: explain_hooks::to_run(state, leg, survey),
         name: service.name.clone(),
         action,
         reasons,
         replicas_before: survey.occupied,
-        replicas: leg.target.replicas,
+        replicas: if leg.is_global() { survey.result() } else { leg.target.replicas },
         slots_to_replace: survey.replace + survey.retry,
         after: service.after.clone(),
         order: leg.order,
@@ -66,6 +71,7 @@ fn service_plan(
             FailureAction::Rollback if leg.goes_back => FailureAction::Pause,
             action => action,
         },
+        canary_plan: None,
         canary: leg.canary && (survey.replace > 0 || action == Action::Restart),
         ready_by: ready_by(&leg.spec.launch),
     }
@@ -80,20 +86,20 @@ fn action(state: &StackState, Work { leg, survey }: &Work) -> (Action, Vec<Strin
         RolloutKind::Stop => return (Action::Stop, Vec::new()),
     }
     let Some(before) = state.current_service(&leg.name) else { return (Action::Create, Vec::new()) };
-    let pins = state.occupied(&leg.name).flat_map(|slot| slot.pins());
-    let running =
-        pins.filter(|&pin| !leg.is_on_target(pin)).find_map(|pin| state.service(pin.revision, &leg.name));
-    let mut reasons = launch_differences(&running.unwrap_or(before).launch, &leg.spec.launch);
+    let running = explain_hooks::outgoing(state, leg).unwrap_or(&before.launch);
+    let mut reasons = launch_differences(running, &leg.spec.launch);
     if survey.add + survey.remove > 0 {
-        reasons.push(format!("replicas: {} to {}", survey.occupied, leg.target.replicas));
+        reasons.push(format!("replicas: {} to {}", survey.occupied, survey.result()));
     }
     if survey.retry > 0 {
         reasons
             .push(format!("{} of {} slots are not ready, or not yet proven", survey.retry, survey.occupied));
     }
     reasons.extend(setting_differences(before, &leg.spec));
-    let action = if survey.replace > 0 {
+    let action = if survey.replace > survey.reload {
         Action::Replace
+    } else if survey.reload > 0 {
+        Action::Reload
     } else if survey.add + survey.remove > 0 {
         Action::Scale
     } else if survey.retry > 0 {
@@ -121,9 +127,13 @@ fn launch_differences(old: &Launch, new: &Launch) -> Vec<String> {
         (Driver::Docker(was), Driver::Docker(is)) => container_differences(was, is),
         _ => vec!["driver changed".to_owned()],
     };
+    reasons.extend(file_differences(old.files(), new.files()));
+    reasons.extend(explain_hooks::differences(&old.hooks, &new.hooks));
     reasons.extend(changed([
         ("ports", old.ports != new.ports),
         ("expose", old.expose != new.expose),
+        ("trusted_proxies", old.clients.trusted_proxies != new.clients.trusted_proxies),
+        ("proxy_protocol", old.clients.send != new.clients.send || old.clients.accept != new.clients.accept),
         ("ready", old.ready != new.ready),
         ("healthcheck", old.healthcheck != new.healthcheck),
         ("restart policy", old.restart != new.restart),
@@ -173,11 +183,14 @@ fn container_differences(old: &ContainerSpec, new: &ContainerSpec) -> Vec<String
         ("networks", old.networking != new.networking),
         ("shared namespaces", (&old.joins, old.is_joined) != (&new.joins, new.is_joined)),
     ];
-    let files = old.files.iter().filter(|file| !new.files.contains(file));
-    let files = files.chain(new.files.iter().filter(|file| !old.files.contains(file)));
+    image.into_iter().chain(changed(settings.chain(typed))).collect()
+}
+
+fn file_differences(old: &[FileMount], new: &[FileMount]) -> BTreeSet<String> {
+    let files = old.iter().filter(|file| !new.contains(file));
+    let files = files.chain(new.iter().filter(|file| !old.contains(file)));
     let kind = |file: &FileMount| if file.is_secret { "secret" } else { "config" };
-    let files: BTreeSet<_> = files.map(|file| format!("{} {} changed", kind(file), file.name)).collect();
-    image.into_iter().chain(changed(settings.chain(typed))).chain(files).collect()
+    files.map(|file| format!("{} {} changed", kind(file), file.name)).collect()
 }
 
 fn setting_differences(old: &ServiceSpec, new: &ServiceSpec) -> impl Iterator<Item = String> {
@@ -191,12 +204,17 @@ fn setting_differences(old: &ServiceSpec, new: &ServiceSpec) -> impl Iterator<It
         ("max_attempts", old.max_attempts != new.max_attempts),
         ("max_failed_slots", old.max_failed_slots != new.max_failed_slots),
         ("keep_on_rollback", old.keep_on_rollback != new.keep_on_rollback),
+        ("placement", old.placement != new.placement),
         ("canary", old.canary != new.canary),
+        ("external secrets and configs", old.externals != new.externals),
+        ("overlay networks", old.overlays != new.overlays),
     ])
 }
 
 fn ready_by(launch: &Launch) -> String {
-    match (&launch.ready, &launch.healthcheck, launch.tcp_targets().next()) {
+    // What listens on the ports of a joined container may be another, so they are not probed.
+    let is_joined = launch.container().is_some_and(|container| container.is_joined);
+    match (&launch.ready, &launch.healthcheck, launch.tcp_targets().next().filter(|_| !is_joined)) {
         _ if launch.completion == Completion::Required => "exiting with code 0".to_owned(),
         (Some(ready), ..) => match &ready.http {
             Some(path) => format!("GET {path} on port {}", ready.port),
@@ -206,85 +224,4 @@ fn ready_by(launch: &Launch) -> String {
         (None, None, Some(port)) => format!("accepting connections on port {port}"),
         (None, None, None) => "running".to_owned(),
     }
-}
-
-/// Names each promise that cannot hold for a service that is about to change.
-pub(crate) fn warnings(
-    state: &StackState,
-    work: &BTreeMap<ServiceName, Work>,
-    notes: Vec<String>,
-) -> Vec<String> {
-    let mut warnings = Vec::new();
-    for (name, Work { leg, survey }) in work.iter().filter(|(_, work)| !work.is_empty()) {
-        let launch = &leg.spec.launch;
-        for port in launch.ports.iter().filter(|port| !port.is_proxied()) {
-            let number = port.host_port().unwrap_or(port.target);
-            warnings.push(format!(
-                "{name}: port {number} bypasses the proxy, so its traffic is neither drained nor held"
-            ));
-        }
-        if survey.replace == 0 {
-            continue;
-        }
-        let before = state.current_service(name).into_iter().flat_map(|before| &before.launch.ports);
-        for listen in before.filter_map(Port::listen) {
-            if !launch.ports.iter().filter_map(Port::listen).any(|kept| kept == listen) {
-                warnings.push(format!(
-                    "{name}: it gives up {listen}, so requests there may fail once its slots move"
-                ));
-            }
-        }
-        let process_has_no_bundle =
-            matches!(&launch.driver, Driver::Process(process) if process.bundle.is_none());
-        if process_has_no_bundle {
-            warnings.push(format!(
-                "{name}: it has no bundle, so a rollback restores its settings but not its files"
-            ));
-        }
-        if launch.is_stateful() {
-            warnings.push(format!("{name}: a rollback does not undo changes to its data"));
-        }
-        if leg.order == Order::StartFirst && launch.is_stateful() {
-            warnings.push(format!("{name}: start-first lets two instances share a slot's data for a moment"));
-        }
-        warnings.extend(unprotected_calls(work, leg));
-    }
-    let changing = work
-        .values()
-        .filter(|work| !work.is_empty() && work.changes(state) && work.leg.kind == RolloutKind::Update);
-    let legs: Vec<&Leg> = changing.map(|work| &work.leg).filter(|_| state.last_good().is_some()).collect();
-    for (name, why) in keep::to_keep(state, &legs, |_| true) {
-        warnings.push(format!(
-            "{name}: keep_on_rollback leaves it on the new revision if another service fails, as {why}"
-        ));
-    }
-    warnings.extend(notes);
-    warnings
-}
-
-/// Calls from other containers to one that is about to be replaced, where they bypass the proxy.
-fn unprotected_calls(work: &BTreeMap<ServiceName, Work>, leg: &Leg) -> Option<String> {
-    let (name, launch) = (&leg.name, &leg.spec.launch);
-    let container = launch.container().filter(|_| launch.completion != Completion::Required)?;
-    let is_called = work.values().any(|other| other.leg.spec.depends_on.contains_key(name));
-    let why = if container.attachments().iter().any(Attachment::has_fixed_address) {
-        "it has a fixed address"
-    } else if container.networking == Networking::Host {
-        "it uses the host's network"
-    } else if let Some(fixed) =
-        container.name.as_ref().filter(|fixed| work.len() > 1 && *fixed != name.as_str())
-    {
-        return Some(format!(
-            "{name}: calls to its container_name, {fixed}, are neither drained nor held; calls to {name} are"
-        ));
-    } else if let Some(fixed) = container.name.as_ref().filter(|_| work.len() > 1) {
-        return Some(format!(
-            "{name}: its container_name is also {fixed}, so some calls to that name go straight to the container, and are neither drained nor held"
-        ));
-    } else if is_called && container.anchored().next().is_some() && launch.named_ports().is_empty() {
-        "it declares no TCP port; list its ports under `expose`"
-    } else {
-        return None;
-    };
-    Some(format!("{name}: calls from other services are neither drained nor held, as {why}"))
 }

@@ -10,8 +10,8 @@ use model::spec::StackSpec;
 use model::stack::Target;
 use model::{RevisionNumber, ServiceName};
 
-use crate::StackState;
 use crate::merge::{check_replicas, merge, no_such_service};
+use crate::{Heard, StackState};
 
 /// Where a command wants the stack.
 pub(crate) struct Goal {
@@ -56,8 +56,8 @@ pub(crate) fn is_astray(state: &StackState) -> bool {
     latest_change(state).is_some_and(|latest| is_short(latest.state) && latest.from != Some(latest.to))
 }
 
-pub(crate) fn up_goal(state: &StackState, request: &UpRequest) -> Result<Goal, ApiError> {
-    let merged = merge(state, request)?;
+pub(crate) fn up_goal(state: &StackState, heard: &Heard, request: &UpRequest) -> Result<Goal, ApiError> {
+    let merged = merge(state, &heard.nodes, request)?;
     let newest = state.revisions.keys().next_back().copied();
     let mut known = [Some(state.stack.revision), state.last_good(), newest].into_iter().flatten();
     let same =
@@ -79,7 +79,11 @@ pub(crate) fn up_goal(state: &StackState, request: &UpRequest) -> Result<Goal, A
     })
 }
 
-pub(crate) fn rollback_goal(state: &StackState, asked: Option<RevisionNumber>) -> Result<Goal, ApiError> {
+pub(crate) fn rollback_goal(
+    state: &StackState,
+    heard: &Heard,
+    asked: Option<RevisionNumber>,
+) -> Result<Goal, ApiError> {
     let here = stay(state, RolloutKind::Rollback)?;
     let good = &state.stack.good;
     let number = match (asked, state.unfinished_rollout().filter(|open| open.kind.changes_revision())) {
@@ -100,9 +104,12 @@ pub(crate) fn rollback_goal(state: &StackState, asked: Option<RevisionNumber>) -
         );
     };
     let target = |(name, spec): (&ServiceName, &model::spec::ServiceSpec)| {
-        let current = here.targets.get(name).map(|target| target.replicas);
-        let replicas =
-            current.filter(|&count| check_replicas(name, spec, count).is_ok()).unwrap_or(spec.replicas);
+        let is_global = spec.placement.is_global
+            || state.current_service(name).is_some_and(|now| now.placement.is_global);
+        let current = here.targets.get(name).map(|target| target.replicas).filter(|_| !is_global);
+        let replicas = current
+            .filter(|&count| check_replicas(&heard.nodes, name, spec, count).is_ok())
+            .unwrap_or(spec.replicas);
         (name.clone(), Target { revision: number, replicas })
     };
     Ok(Goal {
@@ -114,13 +121,23 @@ pub(crate) fn rollback_goal(state: &StackState, asked: Option<RevisionNumber>) -
     })
 }
 
-pub(crate) fn scale_goal(state: &StackState, counts: &BTreeMap<ServiceName, u32>) -> Result<Goal, ApiError> {
+pub(crate) fn scale_goal(
+    state: &StackState,
+    heard: &Heard,
+    counts: &BTreeMap<ServiceName, u32>,
+) -> Result<Goal, ApiError> {
     let mut goal = stay(state, RolloutKind::Update)?;
     for (name, &replicas) in counts {
         let (Some(target), Some(spec)) = (goal.targets.get_mut(name), state.current_service(name)) else {
             return Err(no_such_service(name, state.stack.targets.keys()));
         };
-        check_replicas(name, spec, replicas)?;
+        if spec.placement.is_global {
+            let error = ApiError::refused(format!(
+                "{name} is global, so it has one slot on each node that qualifies"
+            ));
+            return Err(error.hint("change its constraints, or remove `deploy.mode` from the file"));
+        }
+        check_replicas(&heard.nodes, name, spec, replicas)?;
         target.replicas = replicas;
         goal.scope.insert(name.clone());
     }
@@ -132,6 +149,8 @@ pub(crate) fn scale_goal(state: &StackState, counts: &BTreeMap<ServiceName, u32>
         let message = format!("cannot scale while rollout {} is {}", open.id, open.state);
         let hint = if open.state.is_moving() {
             "wait for it with `rollwright wait`, or change `replicas` in the file and run `rollwright up`"
+        } else if !open.awaits.is_empty() {
+            "go on with `rollwright promote`, or end it with `rollwright rollback`"
         } else {
             "go on with `rollwright resume`, or end it with `rollwright rollback` or a mended file"
         };

@@ -3,12 +3,13 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use model::ServiceName;
+use model::course::{Standing, TrialRecord};
 use model::rollout::{Phase, Rollout};
 use model::spec::ServiceSpec;
 
 use crate::dependencies::Dependencies;
 use crate::leg::Leg;
-use crate::{Heard, StackState};
+use crate::{Heard, StackState, trial};
 
 /// A new image may migrate its data as it starts, and the old one may then be unable to read it.
 fn is_kept_by_default(state: &StackState, leg: &Leg) -> bool {
@@ -53,9 +54,23 @@ pub(crate) fn kept(
     rollout: &Rollout,
     culprit: &ServiceName,
 ) -> Vec<ServiceName> {
+    let has_failed = |name: &ServiceName| {
+        name == culprit
+            || trial::of(state, rollout, name).is_some_and(|record| record.course.failure.is_some())
+    };
     let begun =
-        rollout.services.iter().filter(|s| s.changed && s.phase != Phase::Waiting && s.name != *culprit);
-    let legs: Vec<Leg> = begun.filter_map(|service| Leg::of(state, rollout, service)).collect();
+        rollout.services.iter().filter(|s| s.changed && s.phase != Phase::Waiting && !has_failed(&s.name));
+    // Keeping it would take it past its steps and holds, and it loses nothing by going back.
+    let is_beside_old = |leg: &Leg| {
+        let is_in_steps =
+            |record: &TrialRecord| record.standing != Standing::Dropped && record.course.step.is_some();
+        leg.has_steps()
+            && leg.trial(state).is_some_and(is_in_steps)
+            && !leg.spec.launch.is_stateful()
+            && leg.wanted(state).all(|slot| slot.stopped || slot.pins().any(|pin| !leg.is_on_target(pin)))
+    };
+    let legs = begun.filter_map(|service| Leg::of(state, rollout, service));
+    let legs: Vec<Leg> = legs.filter(|leg| !is_beside_old(leg)).collect();
     let has_been_ready = |leg: &Leg| {
         state.occupied(&leg.name).any(|slot| {
             let instances = heard.slots.get(&slot.name).into_iter().flat_map(|report| &report.instances);

@@ -9,8 +9,9 @@ use model::port::{Listen, Port};
 use model::spec::{Launch, ServiceSpec, StackSpec};
 use model::{RevisionNumber, ServiceName};
 
-use crate::StackState;
 use crate::dependencies::Dependencies;
+use crate::reload::goes_on_under;
+use crate::{Nodes, StackState, joined};
 
 pub(crate) struct Merged {
     pub spec: StackSpec,
@@ -20,7 +21,7 @@ pub(crate) struct Merged {
     pub warnings: Vec<String>,
 }
 
-pub(crate) fn merge(state: &StackState, request: &UpRequest) -> Result<Merged, ApiError> {
+pub(crate) fn merge(state: &StackState, nodes: &Nodes, request: &UpRequest) -> Result<Merged, ApiError> {
     let file = &request.spec.services;
     if let Some(unknown) = request.services.iter().find(|name| !file.contains_key(name)) {
         return Err(no_such_service(unknown, file.keys()));
@@ -31,18 +32,10 @@ pub(crate) fn merge(state: &StackState, request: &UpRequest) -> Result<Merged, A
         (false, false) => Dependencies::new(file).closure(&request.services),
     };
     let mut services = BTreeMap::new();
-    for (name, spec) in file.iter().filter(|(name, _)| selected.contains(name)) {
-        // As in Compose, naming services does not recreate what they depend on.
-        let recreate =
-            request.force_recreate && (request.services.is_empty() || request.services.contains(name));
-        let launch = Arc::new(inherit(state, name, &spec.launch, recreate));
-        services.insert(name.clone(), ServiceSpec { launch, ..spec.clone() });
-    }
-
     let mut warnings = Vec::new();
     let stack = &state.stack;
     for name in stack.targets.keys().chain(stack.origins.keys()) {
-        let Some(spec) = state.current_service(name).filter(|_| !services.contains_key(name)) else {
+        let Some(spec) = state.current_service(name).filter(|_| !selected.contains(name)) else {
             continue;
         };
         if !file.contains_key(name) && !request.inactive.contains(name) {
@@ -57,12 +50,22 @@ pub(crate) fn merge(state: &StackState, request: &UpRequest) -> Result<Merged, A
         }
         services.insert(name.clone(), spec.clone());
     }
+    let mut given = Vec::new();
+    for (name, spec) in file.iter().filter(|(name, _)| selected.contains(name)) {
+        // As in Compose, naming services does not recreate what they depend on.
+        let recreate =
+            request.force_recreate && (request.services.is_empty() || request.services.contains(name));
+        let opened = stays_open(state, name, spec, &services);
+        let launch = Arc::new(inherit(state, name, opened.as_ref().unwrap_or(&spec.launch), recreate));
+        given.push((name.clone(), ServiceSpec { launch, ..spec.clone() }));
+    }
+    services.extend(given);
     follow(state, &mut services);
     for (name, spec) in &mut services {
         warnings.extend(drift(state, name, spec));
     }
     let spec = StackSpec { services, stop_first_parallelism: request.spec.stop_first_parallelism };
-    check(&spec, &selected)?;
+    check(nodes, &spec, &selected)?;
     Ok(Merged { spec, selected, warnings })
 }
 
@@ -73,6 +76,21 @@ pub(crate) fn no_such_service<'a>(
     let known: Vec<_> = known.map(ServiceName::as_str).collect();
     ApiError::refused(format!("there is no service {name}"))
         .hint(format!("the services are: {}", known.join(", ")))
+}
+
+/// The launch of a service that was deployed for others to join, if one still does or nothing else has changed.
+fn stays_open(
+    state: &StackState,
+    name: &ServiceName,
+    spec: &ServiceSpec,
+    staying: &BTreeMap<ServiceName, ServiceSpec>,
+) -> Option<Launch> {
+    let has_guest = joined::has_guest(state, name, staying);
+    state.target_and_origin(name).find_map(|earlier| {
+        let opened = joined::opened_like(&spec.launch, &earlier.launch)?;
+        let is_unchanged = spec.replicas <= 1 && heir(&opened, &earlier.launch) == *earlier.launch;
+        (has_guest || is_unchanged).then_some(opened)
+    })
 }
 
 /// Carries over what the manager, not the file, has decided: chosen ports and the recreate count.
@@ -101,7 +119,7 @@ fn heir(launch: &Launch, earlier: &Launch) -> Launch {
     heir
 }
 
-/// Marks each launch with the launches that it restarts with, so that it differs exactly when one of them does.
+/// Marks each launch with the launches that it restarts with, so that it differs exactly when one is replaced.
 fn follow(state: &StackState, services: &mut BTreeMap<ServiceName, ServiceSpec>) {
     for name in Dependencies::new(&*services).order() {
         let leaders = services.get(&name).into_iter().flat_map(|spec| &spec.restarts_with);
@@ -114,13 +132,28 @@ fn follow(state: &StackState, services: &mut BTreeMap<ServiceName, ServiceSpec>)
     }
 }
 
-/// The revision that brought a launch. A follower's word comes first, as that revision may be pruned.
+/// The revision that brought a launch, or the one that it is reloaded from.
 fn mark(state: &StackState, leader: &ServiceName, launch: &Launch) -> RevisionNumber {
+    let earlier: Vec<_> = state.target_and_origin(leader).map(|spec| &*spec.launch).collect();
+    let kept = earlier.iter().find(|old| **old == launch);
+    let kept = kept.or_else(|| earlier.iter().find(|old| goes_on_under(old, launch)));
+    let known = match kept {
+        Some(old) => known_mark(state, leader, old),
+        // A launch that once reloaded into the present one shares its mark, and yet replaces it.
+        None => known_mark(state, leader, launch)
+            .filter(|&mark| earlier.first().is_none_or(|old| known_mark(state, leader, old) != Some(mark))),
+    };
+    known.unwrap_or(state.revisions.keys().next_back().copied().unwrap_or_default().next())
+}
+
+/// A follower's word comes first, as the revision may be pruned; and first of all, that of one in use.
+fn known_mark(state: &StackState, leader: &ServiceName, launch: &Launch) -> Option<RevisionNumber> {
     let same = state.revisions_with(leader, launch);
-    let beside = same.iter().rev().filter_map(|number| state.revisions.get(number));
+    let in_use = [&state.stack.targets, &state.stack.origins].map(|targets| targets.get(leader));
+    let in_use = in_use.into_iter().flatten().map(|target| &target.revision).filter(|n| same.contains(n));
+    let beside = in_use.chain(same.iter().rev()).filter_map(|number| state.revisions.get(number));
     let mut followers = beside.flat_map(|revision| revision.spec.services.values());
-    let known = followers.find_map(|spec| spec.launch.follows.get(leader)).or(same.first());
-    known.copied().unwrap_or(state.revisions.keys().next_back().copied().unwrap_or_default().next())
+    followers.find_map(|spec| spec.launch.follows.get(leader)).or(same.first()).copied()
 }
 
 /// Names the bound files that were edited. While the launch stays, so does the record of how they were.
@@ -147,7 +180,7 @@ fn drift(state: &StackState, name: &ServiceName, spec: &mut ServiceSpec) -> Vec<
 }
 
 /// The loader has checked the file, but not beside the services that stay, and a client may be any program.
-fn check(spec: &StackSpec, selected: &BTreeSet<ServiceName>) -> Result<(), ApiError> {
+fn check(nodes: &Nodes, spec: &StackSpec, selected: &BTreeSet<ServiceName>) -> Result<(), ApiError> {
     if spec.services.len() > SERVICES_PER_STACK {
         return Err(ApiError::refused(format!("a stack may have {SERVICES_PER_STACK} services at most")));
     }
@@ -158,7 +191,7 @@ fn check(spec: &StackSpec, selected: &BTreeSet<ServiceName>) -> Result<(), ApiEr
     let (staying, given): (Vec<_>, Vec<_>) =
         spec.services.iter().partition(|(name, _)| !selected.contains(name));
     for (name, service) in staying.into_iter().chain(given) {
-        check_replicas(name, service, service.replicas)?;
+        check_replicas(nodes, name, service, service.replicas)?;
         for (index, listen) in
             service.launch.ports.iter().enumerate().filter_map(|(i, p)| Some((i, p.listen()?)))
         {
@@ -175,10 +208,21 @@ fn check(spec: &StackSpec, selected: &BTreeSet<ServiceName>) -> Result<(), ApiEr
     Ok(())
 }
 
-pub(crate) fn check_replicas(name: &ServiceName, spec: &ServiceSpec, replicas: u32) -> Result<(), ApiError> {
+pub(crate) fn check_replicas(
+    nodes: &Nodes,
+    name: &ServiceName,
+    spec: &ServiceSpec,
+    replicas: u32,
+) -> Result<(), ApiError> {
+    // In a cluster each replica can hold a port or a name on a node of its own.
+    let is_single = nodes.is_alone()
+        || spec
+            .launch
+            .container()
+            .is_some_and(|container| container.is_joined || !container.joins.is_empty());
     let why = match spec.launch.exclusive_because() {
         _ if replicas > REPLICAS_PER_SERVICE => format!("the limit is {REPLICAS_PER_SERVICE}"),
-        Some(why) if replicas > 1 => why,
+        Some(why) if replicas > 1 && is_single => why,
         _ => return Ok(()),
     };
     Err(ApiError::refused(format!("{name} cannot have {replicas} replicas: {why}")).about(name, None))

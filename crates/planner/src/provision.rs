@@ -1,16 +1,16 @@
 //! What a stack needs on the engine, and which containers can be made ahead of their turn.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use model::node::{Provision, Upcoming};
 use model::rollout::Phase;
 use model::slot::Slot;
 use model::spec::Launch;
-use model::{ServiceName, SlotName};
+use model::{RevisionNumber, ServiceName, SlotName};
 
-use crate::StackState;
 use crate::leg::Leg;
+use crate::{StackState, adoption};
 
 /// Containers that wait for their slot, per service. More would only slow the ones that start.
 const PREPARED_AHEAD: usize = 4;
@@ -18,7 +18,7 @@ const PREPARED_AHEAD: usize = 4;
 /// It covers the way back and whatever may still be draining, since an address must outlast its callers.
 pub fn provision(state: &StackState) -> Provision {
     let stack = &state.stack;
-    let mut provision = Provision { stack: stack.name.clone(), services: BTreeMap::new(), images: [].into() };
+    let mut provision = Provision::nothing(stack.name.clone());
     if stack.removal.is_some() && state.slots.is_empty() {
         return provision;
     }
@@ -27,7 +27,13 @@ pub fn provision(state: &StackState) -> Provision {
     let abandoned = state.unfinished_rollout().and_then(|rollout| state.revisions.get(&rollout.to));
     in_use.extend(abandoned.iter().flat_map(|to| to.spec.services.keys().map(|name| (name, to.number))));
     in_use.extend(state.pinned());
-    in_use.dedup();
+    in_use.extend(parting(state));
+    let mut seen = BTreeSet::new();
+    in_use.retain(|used| seen.insert(*used));
+    if adoption::is_handing_over(state) {
+        in_use.clear();
+    }
+    provision.called = called(state, &in_use);
     for (name, revision) in in_use {
         let Some(launch) = state.service(revision, name).map(|spec| &spec.launch) else { continue };
         if launch.container().is_some() {
@@ -38,8 +44,42 @@ pub fn provision(state: &StackState) -> Provision {
         }
     }
     let kept = state.revisions.values().flat_map(|revision| revision.spec.services.values());
-    provision.images = kept.filter_map(|spec| spec.launch.container()?.image.id.clone()).collect();
+    provision.images =
+        kept.flat_map(|spec| spec.launch.images()).filter_map(|image| image.id.clone()).collect();
     provision
+}
+
+/// Nothing, unless the stack has a process.
+fn called(state: &StackState, in_use: &[(&ServiceName, RevisionNumber)]) -> BTreeMap<ServiceName, Vec<u16>> {
+    let launches =
+        in_use.iter().filter_map(|&(name, number)| Some((name, &state.service(number, name)?.launch)));
+    let (mut called, mut seen) = (BTreeMap::<_, Vec<_>>::new(), BTreeSet::new());
+    if launches.clone().any(|(_, launch)| launch.container().is_none()) {
+        for (name, launch) in
+            launches.filter(|(_, launch)| launch.completion != model::spec::Completion::Required)
+        {
+            for port in launch.declared_ports().filter(|port| seen.insert((name, *port))) {
+                called.entry(name.clone()).or_default().push(port);
+            }
+        }
+    }
+    called
+}
+
+/// The launches whose `remove` hook a vacated slot may still owe. It runs on their networks and volumes.
+fn parting(state: &StackState) -> Vec<(&ServiceName, RevisionNumber)> {
+    if state.unfinished_rollout().is_none() && state.stack.removal.is_none() {
+        return Vec::new();
+    }
+    let is_parting = |slot: &Slot| slot.current.is_none() && slot.generation > state.stack.settled;
+    let mut names: Vec<_> = state.slots.due(is_parting).into_iter().map(|slot| &slot.name.service).collect();
+    names.dedup();
+    // Whatever a rollout has pinned since the last good revision may have been the slot's last.
+    let tried = state.revisions.keys().filter(|&&number| Some(number) >= state.last_good());
+    let has_hook = |&(name, number): &(&ServiceName, RevisionNumber)| {
+        state.service(number, name).is_some_and(|spec| spec.launch.hooks.remove.is_some())
+    };
+    tried.flat_map(|&number| names.iter().map(move |&name| (name, number))).filter(has_hook).collect()
 }
 
 /// The container launches that a failure would go back to. Completed work is not run again, so not jobs.
@@ -73,13 +113,15 @@ pub(crate) fn upcoming(state: &StackState) -> BTreeMap<SlotName, Upcoming> {
         else {
             continue;
         };
-        let waits = |slot: &&Slot| {
+        let is_to_be_replaced = |slot: &Slot| {
             leg.own_move(slot).is_none()
-                && !slot.stopped
-                && !leg.leaves_alone(slot)
-                && !slot.pins().any(|pin| leg.is_on_target(pin))
+                && !slot.pins().any(|pin| leg.is_on_target(pin) || leg.may_reload(pin))
         };
-        for slot in leg.wanted(state).filter(waits).take(leg.parallelism().min(PREPARED_AHEAD)) {
+        let waits = |slot: &Slot| {
+            leg.wants(slot) && is_to_be_replaced(slot) && !slot.stopped && !leg.leaves_alone(slot)
+        };
+        let most = leg.parallelism().min(PREPARED_AHEAD);
+        for slot in state.slots.first_due(&leg.name, most, is_to_be_replaced, waits).into_iter().take(most) {
             let launch = leg.spec.launch.clone();
             upcoming.insert(slot.name.clone(), Upcoming { revision: leg.target.revision, launch });
         }

@@ -3,14 +3,16 @@
 use model::instance::{InstanceState, StopReason};
 use model::policy::{FailureAction, Order};
 use model::rollout::{Direction, Failure, Phase, Rollout, RolloutKind, ServiceRollout};
-use model::slot::{MoveState, Slot};
+use model::slot::Slot;
 use model::spec::{Completion, Condition};
 use model::wait::Wait;
 
-use crate::classify::{Rules, classify, watch_relapses};
+use crate::breach::{breach, end_failed_trial, failures, missed_deadline, setback, unusable};
+use crate::classify::{Rules, classify};
 use crate::journal::Journal;
 use crate::leg::Leg;
-use crate::{Change, ending, removal, service};
+use crate::recovery::watch_relapses;
+use crate::{Change, adoption, ending, hold, hooks, removal, service, stranded, trial, upkeep};
 
 /// A rollout, with a leg for each of its services that is not being removed.
 struct Round {
@@ -21,24 +23,34 @@ struct Round {
 pub(crate) fn step(journal: &mut Journal) {
     // A round that changes anything is followed by another, so that each decision sees stored state.
     // That ends: within one pass, slots and phases only move forward.
-    while let Some(rollout) = journal.state.unfinished_rollout().cloned() {
+    loop {
+        trial::close_left(journal);
         let steps = journal.step_count();
         journal.clear_waits();
-        let leg = |(index, service)| Some((index, Leg::of(journal.state, &rollout, service)?));
-        let legs = rollout.services.iter().enumerate().filter_map(leg).collect();
-        Round { rollout, legs }.run(journal);
+        upkeep::step(journal);
+        if let Some(rollout) =
+            journal.state.unfinished_rollout().filter(|_| journal.step_count() == steps).cloned()
+        {
+            let leg = |(index, service)| Some((index, Leg::of(journal.state, &rollout, service)?));
+            let legs = rollout.services.iter().enumerate().filter_map(leg).collect();
+            if adoption::step(journal) {
+                Round { rollout, legs }.run(journal);
+            }
+        }
         journal.end_step();
         if journal.step_count() == steps {
             return;
         }
     }
-    journal.clear_waits();
 }
 
 impl Round {
     fn run(&self, journal: &mut Journal) {
         let steps = journal.step_count();
-        let moving = self.rollout.state.is_moving();
+        let moving = self.rollout.is_judged();
+        if journal.heard.awaits_engine(journal.state) {
+            return self.legs().for_each(|(service, _)| journal.wait(&service.name, Wait::Engine));
+        }
         for (service, leg) in self.legs() {
             classify(
                 journal,
@@ -49,17 +61,34 @@ impl Round {
                 watch_relapses(journal, leg, false);
             }
         }
-        if !moving || journal.step_count() != steps || self.count_failures(journal) {
+        if journal.step_count() != steps || (moving && self.count_failures(journal)) {
             return;
         }
-        let mut is_open = false;
+        self.legs().for_each(|(_, leg)| trial::drive(journal, &self.rollout, leg));
+        if !moving || journal.step_count() != steps || self.miss_deadlines(journal) {
+            return;
+        }
+        let (mut is_open, mut can_move, mut held) = (false, false, Vec::new());
         for (index, leg) in &self.legs {
-            self.advance(journal, *index, leg);
-            is_open |= service::wait_for_moves(journal, leg, self.rollout.services[*index].phase);
+            let phase = self.rollout.services[*index].phase;
+            if self.rollout.state.is_moving() {
+                self.advance(journal, *index, leg);
+            }
+            let has_moves = service::wait_for_moves(journal, leg, phase);
             if journal.step_count() != steps {
                 return;
             }
+            is_open |= has_moves;
+            match leg.trial(journal.state).filter(|record| record.course.hold.is_some()) {
+                Some(_) => held.push(leg.name.clone()),
+                None => can_move |= has_moves || matches!(phase, Phase::Canary | Phase::Rolling),
+            }
         }
+        is_open |= self.watch_stranded(journal, is_open);
+        if journal.step_count() != steps {
+            return;
+        }
+        hold::wait_for(journal, &self.rollout, if can_move { Vec::new() } else { held });
         is_open |= self.legs().any(|(service, _)| service.phase != Phase::Rolled);
         if self.rollout.direction == Direction::Back {
             self.remove_added(journal);
@@ -76,6 +105,22 @@ impl Round {
         }
     }
 
+    /// Returns whether a slot on an unheard node is waited for. A rollout that nothing else is left of ends on one
+    /// that is overdue, and does not go back: the release has not failed.
+    fn watch_stranded(&self, journal: &mut Journal, has_moves: bool) -> bool {
+        let (steps, mut is_open, mut overdue) = (journal.step_count(), false, None);
+        for (service, leg) in self.legs() {
+            let stranded = stranded::watch(journal, &self.rollout, service, leg);
+            is_open |= stranded.is_open;
+            overdue = overdue.or(stranded.overdue.map(|reason| (&leg.name, reason)));
+        }
+        let is_stuck = !has_moves && !journal.is_delayed && journal.step_count() == steps;
+        if let Some((name, reason)) = overdue.filter(|_| is_stuck) {
+            ending::fail(journal, self.rollout.clone(), name, FailureAction::Continue, reason);
+        }
+        is_open
+    }
+
     fn legs(&self) -> impl Iterator<Item = (&ServiceRollout, &Leg)> {
         self.legs.iter().map(|(index, leg)| (&self.rollout.services[*index], leg))
     }
@@ -85,29 +130,60 @@ impl Round {
     }
 
     fn change_service(&self, journal: &mut Journal, index: usize, change: impl FnOnce(&mut ServiceRollout)) {
-        let mut rollout = self.rollout.clone();
+        let mut rollout = hold::released(self.rollout.clone());
         change(&mut rollout.services[index]);
         journal.put(Change::Rollout(rollout));
         journal.end_step();
     }
 
-    /// Fires the failure action of the first service that is past its threshold or its deadline.
+    /// Fires the failure action of the first service that is past its threshold, or whose trial has failed.
     fn count_failures(&self, journal: &mut Journal) -> bool {
         for (index, leg) in &self.legs {
             let service = &self.rollout.services[*index];
-            let Some(reason) = service.breach.is_none().then(|| breach(journal, service, leg)).flatten()
-            else {
-                continue;
-            };
-            // Going back would not mend a service that was broken before, so its failure holds up no other.
-            if leg.policy.failure_action == FailureAction::Continue || !service.changed {
-                self.change_service(journal, *index, |service| service.breach = Some(reason));
-            } else {
-                ending::fail(journal, self.rollout.clone(), &leg.name, leg.policy.failure_action, reason);
+            let fails_service = |slot: &Slot| leg.own_move(slot).is_some_and(|own| own.fails_service);
+            let fatal = failures(journal, leg).find(|(slot, _)| fails_service(slot));
+            if let Some(reason) = fatal.map(|(_, failure)| failure.to_string()) {
+                let action = match leg.policy.failure_action {
+                    FailureAction::Pause => FailureAction::Pause,
+                    _ => self.way_out(),
+                };
+                ending::fail(journal, self.rollout.clone(), &leg.name, action, reason);
+                return true;
             }
-            return true;
+            let reason = service.breach.is_none().then(|| breach(journal, service, leg)).flatten();
+            if let Some(reason) = reason.or_else(|| end_failed_trial(journal, leg)) {
+                self.fire(journal, *index, leg, reason);
+                return true;
+            }
         }
         false
+    }
+
+    /// The same for its deadline. It comes after the trials, as a hold that has just begun stops the clock.
+    fn miss_deadlines(&self, journal: &mut Journal) -> bool {
+        for (index, leg) in &self.legs {
+            if let Some(reason) = missed_deadline(journal, &self.rollout.services[*index], leg) {
+                self.fire(journal, *index, leg, reason);
+                return true;
+            }
+        }
+        false
+    }
+
+    fn fire(&self, journal: &mut Journal, index: usize, leg: &Leg, reason: String) {
+        // Going back would not mend a service that was broken before, so its failure holds up no other.
+        if leg.policy.failure_action == FailureAction::Continue || !self.rollout.services[index].changed {
+            self.change_service(journal, index, |service| {
+                service.breach = service.breach.take().or(Some(reason))
+            });
+        } else {
+            ending::fail(journal, self.rollout.clone(), &leg.name, leg.policy.failure_action, reason);
+        }
+    }
+
+    /// What follows a failure that leaves nothing to go on with.
+    fn way_out(&self) -> FailureAction {
+        if self.legs().any(|(s, _)| s.changed) { FailureAction::Rollback } else { FailureAction::Continue }
     }
 
     fn advance(&self, journal: &mut Journal, index: usize, leg: &Leg) {
@@ -137,12 +213,7 @@ impl Round {
                 .filter(|_| !self.rollout.goes_back() && leg.kind != RolloutKind::Stop)
             {
                 let reason = format!("{why}, and {} depends on it", service.name);
-                let action = if self.legs().any(|(s, _)| s.changed) {
-                    FailureAction::Rollback
-                } else {
-                    FailureAction::Continue
-                };
-                ending::fail(journal, self.rollout.clone(), &other.name, action, reason);
+                ending::fail(journal, self.rollout.clone(), &other.name, self.way_out(), reason);
                 return false;
             }
         }
@@ -199,7 +270,7 @@ impl Round {
             && other.phase == Phase::Rolling
             && !journal.state.stack.origins.contains_key(&other.name)
             && dependency.wanted(journal.state).filter(|slot| runs(slot)).count()
-                >= dependency.target.replicas as usize
+                >= crate::replicas(journal.state, journal.heard, &other.name) as usize
     }
 
     /// On the way back, a service that the rollout added goes in its turn.
@@ -219,7 +290,8 @@ impl Round {
         }
     }
 
-    /// Every move is over. Ends the rollout once all is up, orphans are gone and old instances have stopped.
+    /// Every move is over. Ends the rollout once all is up, orphans are gone, old instances have stopped
+    /// and no hook is owed.
     fn conclude(&self, journal: &mut Journal) {
         let steps = journal.step_count();
         self.legs().for_each(|(_, leg)| watch_relapses(journal, leg, true));
@@ -227,6 +299,10 @@ impl Round {
             return;
         }
         let setback = self.legs().find_map(|(service, leg)| setback(journal, service, leg));
+        let failed_hook =
+            self.legs().find_map(|(_, leg)| hooks::standing_failure(journal, &self.rollout, leg));
+        let failed_hook = failed_hook.filter(|_| setback.is_none());
+        let setback = setback.or(failed_hook.as_ref().map(Failure::to_string));
         let mut is_quiet = true;
         if setback.is_none() || self.rollout.direction == Direction::Back {
             let names: Vec<_> = self.removed().map(|service| service.name.clone()).collect();
@@ -236,70 +312,13 @@ impl Round {
         for name in journal.state.services_with_slots() {
             is_quiet &= removal::wait_until_quiet(journal, &name);
         }
+        is_quiet &= hooks::wait_for_owed(journal, &self.rollout);
+        is_quiet =
+            is_quiet && (setback.is_some() || self.legs().all(|(_, leg)| trial::has_last_word(journal, leg)));
         if is_quiet && journal.step_count() == steps {
-            ending::conclude(journal, self.rollout.clone(), setback);
+            let mut rollout = self.rollout.clone();
+            rollout.failures.extend(failed_hook);
+            ending::conclude(journal, rollout, setback);
         }
     }
-}
-
-fn failures<'a>(journal: &'a Journal, leg: &'a Leg) -> impl Iterator<Item = (&'a Slot, &'a Failure)> {
-    leg.wanted(journal.state).filter_map(|slot| match &leg.own_move(slot)?.state {
-        MoveState::Failed(failure) => Some((slot, failure)),
-        _ => None,
-    })
-}
-
-/// Why a service that has been rolled cannot be depended on, if it cannot.
-fn unusable(journal: &Journal, service: &ServiceRollout, leg: &Leg) -> Option<String> {
-    if leg.spec.launch.completion != Completion::Required {
-        return service.breach.clone().filter(|_| !service.changed);
-    }
-    // `continue` and a ratio ask to go on regardless, but nothing may start on a job that did not complete.
-    let is_completed = |slot: &Slot| {
-        slot.current.is_some_and(|pin| leg.is_on_target(pin) && journal.heard.is_completed(slot, pin))
-    };
-    failures(journal, leg).find(|(slot, _)| !is_completed(slot)).map(|(_, failure)| failure.to_string())
-}
-
-/// Why the service's failure action fires, if it does.
-fn breach(journal: &mut Journal, service: &ServiceRollout, leg: &Leg) -> Option<String> {
-    if leg.kind == RolloutKind::Stop {
-        return None;
-    }
-    let counted = || failures(journal, leg).filter(|(slot, _)| leg.answers_for(slot));
-    let count = u32::try_from(counted().count()).unwrap_or(u32::MAX);
-    if let Some((_, first)) = counted().min_by_key(|(_, failure)| failure.at)
-        && leg.is_breached(count, service.to_change)
-    {
-        return Some(match count {
-            1 => first.to_string(),
-            _ => format!("{first} ({count} of {} slots failed)", service.to_change.max(count)),
-        });
-    }
-    let deadline = leg.spec.deadline.filter(|_| service.phase != Phase::Rolled && !leg.goes_back)?;
-    journal
-        .has_passed(service.began_at?, deadline)
-        .then(|| format!("{} was not rolled within {deadline}", leg.name))
-}
-
-/// Why a service that was rolled to the end is not wholly on its target, if it is not.
-fn setback(journal: &Journal, service: &ServiceRollout, leg: &Leg) -> Option<String> {
-    if let Some(breach) = &service.breach {
-        return Some(if service.changed {
-            format!("{breach}, and failure_action is continue")
-        } else {
-            breach.clone()
-        });
-    }
-    let has_recovered = |slot: &Slot| {
-        slot.current.is_some_and(|pin| leg.is_on_target(pin) && leg.is_proven(journal.heard, slot, pin))
-    };
-    let (slot, failure) = failures(journal, leg).find(|(slot, _)| !has_recovered(slot))?;
-    if leg.kind == RolloutKind::Stop {
-        return Some(format!("{failure} after it was started by hand; the other slots have stopped"));
-    }
-    if !leg.answers_for(slot) {
-        return Some(format!("{failure}; the new count stands"));
-    }
-    Some(format!("{failure}; the file tolerates that, so the other slots went ahead"))
 }

@@ -1,6 +1,6 @@
 //! `restart`, `start` and `stop`: rollouts that change whether slots run, and never their revision.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use model::api::{ApiError, SlotsRequest};
 use model::event::EventKind;
@@ -14,7 +14,7 @@ use crate::journal::Journal;
 use crate::leg::Leg;
 use crate::merge::no_such_service;
 use crate::take_up::{restore, take_up};
-use crate::{Change, StackState};
+use crate::{Change, StackState, pre_start};
 
 /// The services that a request is about, once it is sure that each has every slot that is named.
 pub(crate) fn services(
@@ -53,6 +53,8 @@ pub(crate) fn overlap_error(kind: RolloutKind, open: &Rollout) -> ApiError {
         format!("cannot {kind} while rollout {}, of kind {}, is {}", open.id, open.kind, open.state);
     let way_on = if open.state.is_moving() {
         "wait for it with `rollwright wait`"
+    } else if !open.awaits.is_empty() {
+        "go on with `rollwright promote`"
     } else {
         "go on with `rollwright resume`"
     };
@@ -63,6 +65,7 @@ pub(crate) fn stop(journal: &mut Journal, leg: &Leg, slot: Slot) {
     let own = leg.new_move(MoveKind::Stop, journal.now, MoveState::Starting);
     journal.slot_event(EventKind::SlotTakenUp, &slot.name, "is stopping");
     let (current, why) = (slot.current, StopReason::OnRequest);
+    let slot = Slot { relocation: None, ..slot };
     journal.repin(Slot { stopped: true, stop_reason: why, last_move: Some(own), ..slot }, current, None, why);
     journal.end_step();
 }
@@ -75,6 +78,16 @@ pub(crate) fn judge_stop(journal: &mut Journal, leg: &Leg, slot: Slot) {
     }
 }
 
+/// Whether a slot that `wanted` starts has to wait for `pre_start`, which only a rollout of its own can arrange.
+pub(crate) fn owes_pre_start(state: &StackState, wanted: &Rollout) -> bool {
+    wanted.services.iter().filter_map(|service| Leg::of(state, wanted, service)).any(|leg| {
+        let chosen = state.occupied(&leg.name).filter(|slot| slot.stopped && !leg.leaves_alone(slot));
+        let revisions: BTreeSet<_> = chosen.map(|slot| leg.revision_for(slot)).collect();
+        let mut specs = revisions.into_iter().filter_map(|revision| state.service(revision, &leg.name));
+        specs.any(|spec| pre_start::is_owed(state, &leg, &spec.launch))
+    })
+}
+
 /// Starts slots in the middle of a rolling stop, as that rollout's own work. It then passes them by.
 pub(crate) fn start_within(journal: &mut Journal, stop: &Rollout, wanted: &Rollout) {
     let legs: BTreeMap<_, _> =
@@ -83,7 +96,10 @@ pub(crate) fn start_within(journal: &mut Journal, stop: &Rollout, wanted: &Rollo
         let chosen = journal.state.occupied(&leg.name).filter(|slot| wanted.selects(slot.name.number));
         for slot in chosen.cloned().collect::<Vec<_>>() {
             match slot.current {
-                Some(_) if slot.stopped => take_up(journal, leg, slot, MoveKind::Add),
+                Some(_) if slot.stopped => {
+                    let spot = leg.spot(journal, &slot);
+                    take_up(journal, leg, slot, MoveKind::Add, leg.usual_duty(), spot);
+                }
                 Some(pin) if leg.own_move(&slot).is_none() => restore(journal, leg, slot, pin),
                 _ => {}
             }

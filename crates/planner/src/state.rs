@@ -2,19 +2,23 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use model::course::TrialRecord;
 use model::event::Event;
 use model::rollout::Rollout;
 use model::slot::Slot;
 use model::spec::{Launch, ServiceSpec};
 use model::stack::{Revision, Stack};
-use model::{Generation, RevisionNumber, RolloutId, ServiceName, SlotName, SlotNumber, StackName};
+use model::{Generation, NodeId, RevisionNumber, RolloutId, ServiceName, SlotName, StackName};
+
+use crate::Slots;
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct StackState {
     pub stack: Stack,
     pub revisions: BTreeMap<RevisionNumber, Revision>,
     pub rollouts: BTreeMap<RolloutId, Rollout>,
-    pub slots: BTreeMap<SlotName, Slot>,
+    pub slots: Slots,
+    pub trials: BTreeMap<ServiceName, TrialRecord>,
     pub events: BTreeMap<u64, Event>,
 }
 
@@ -25,10 +29,14 @@ pub enum Change {
     Revision(Revision),
     Rollout(Rollout),
     Slot(Slot),
+    Trial(TrialRecord),
+    /// The same key, where nothing changes that the node is told.
+    Findings(TrialRecord),
     Event(Event),
     DropRevision(RevisionNumber),
     DropRollout(RolloutId),
     DropSlot(SlotName),
+    DropTrial(ServiceName),
     DropEvent(u64),
 }
 
@@ -47,27 +55,37 @@ impl StackState {
             origins: BTreeMap::new(),
             settled: Generation(0),
             good: Vec::new(),
+            pre_started: BTreeMap::new(),
+            adoption: None,
             removal: None,
         };
         Self {
             stack,
             revisions: BTreeMap::new(),
             rollouts: BTreeMap::new(),
-            slots: BTreeMap::new(),
+            slots: Slots::default(),
+            trials: BTreeMap::new(),
             events: BTreeMap::new(),
         }
     }
 
     pub fn apply(&mut self, change: Change) {
+        if matches!(change, Change::Revision(_) | Change::DropRevision(_)) {
+            self.slots.stir_all();
+        }
         match change {
             Change::Stack(stack) => self.stack = stack,
             Change::Revision(revision) => drop(self.revisions.insert(revision.number, revision)),
             Change::Rollout(rollout) => drop(self.rollouts.insert(rollout.id, rollout)),
-            Change::Slot(slot) => drop(self.slots.insert(slot.name.clone(), slot)),
+            Change::Slot(slot) => self.slots.insert(slot.name.clone(), slot),
+            Change::Trial(record) | Change::Findings(record) => {
+                self.trials.insert(record.id.service.clone(), record);
+            }
             Change::Event(event) => drop(self.events.insert(event.sequence, event)),
             Change::DropRevision(number) => drop(self.revisions.remove(&number)),
             Change::DropRollout(id) => drop(self.rollouts.remove(&id)),
-            Change::DropSlot(name) => drop(self.slots.remove(&name)),
+            Change::DropSlot(name) => self.slots.remove(&name),
+            Change::DropTrial(name) => drop(self.trials.remove(&name)),
             Change::DropEvent(sequence) => drop(self.events.remove(&sequence)),
         }
     }
@@ -113,14 +131,22 @@ impl StackState {
         known.into_iter().flatten().filter_map(move |target| self.service(target.revision, name))
     }
 
-    /// The service and the revision of every pin.
-    pub(crate) fn pinned(&self) -> impl Iterator<Item = (&ServiceName, RevisionNumber)> {
-        self.slots.values().flat_map(|slot| slot.pins().map(|pin| (&slot.name.service, pin.revision)))
+    /// The services and the revisions that pins have.
+    pub(crate) fn pinned(&self) -> BTreeSet<(&ServiceName, RevisionNumber)> {
+        self.slots
+            .samples()
+            .flat_map(|slot| slot.pins().map(|pin| (&slot.name.service, pin.revision)))
+            .collect()
+    }
+
+    /// Each service with the nodes of its slots, some of them more than once.
+    pub(crate) fn placed(&self) -> impl Iterator<Item = (&ServiceName, NodeId)> {
+        let astir = self.slots.astir().flat_map(|slot| slot.nodes().map(|node| (&slot.name.service, node)));
+        self.slots.at_rest().map(|(service, node, ..)| (service, node)).chain(astir)
     }
 
     pub fn slots_of(&self, service: &ServiceName) -> impl Iterator<Item = &Slot> + use<'_> {
-        let name = |number| SlotName { service: service.clone(), number: SlotNumber(number) };
-        self.slots.range(name(0)..=name(u32::MAX)).map(|(_, slot)| slot)
+        self.slots.of(service)
     }
 
     pub fn occupied(&self, service: &ServiceName) -> impl Iterator<Item = &Slot> + use<'_> {
@@ -129,14 +155,13 @@ impl StackState {
 
     /// Services that are wanted, or still have a pin.
     pub fn service_names(&self) -> BTreeSet<ServiceName> {
-        let occupied = self.slots.values().filter(|slot| slot.current.is_some());
+        let occupied = self.slots.samples().filter(|slot| slot.current.is_some());
         self.stack.targets.keys().chain(occupied.map(|slot| &slot.name.service)).cloned().collect()
     }
 
     /// Vacant slots count too: an instance may still be stopping in one.
     pub(crate) fn services_with_slots(&self) -> Vec<ServiceName> {
-        let mut names: Vec<_> = self.slots.keys().map(|slot| &slot.service).collect();
-        names.dedup();
+        let names: BTreeSet<_> = self.slots.samples().map(|slot| &slot.name.service).collect();
         names.into_iter().cloned().collect()
     }
 

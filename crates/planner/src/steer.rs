@@ -7,7 +7,7 @@ use model::rollout::{Direction, Phase, Rollout, RolloutState};
 use model::slot::{Move, MoveState, Slot};
 
 use crate::journal::Journal;
-use crate::{Change, StackState, ending};
+use crate::{Change, StackState, adoption, ending, hold};
 
 /// Ids count from 1.
 const NO_ROLLOUT: RolloutId = RolloutId(0);
@@ -27,13 +27,14 @@ pub(crate) fn subject(state: &StackState, steer: Steer) -> Result<&Rollout, ApiE
 }
 
 pub(crate) fn steer(journal: &mut Journal, steer: Steer) {
-    let Some(rollout) = journal.state.unfinished_rollout().cloned() else { return };
+    let Some(rollout) = journal.state.unfinished_rollout().cloned().map(hold::released) else { return };
     let reason = rollout.reason.clone();
     match steer {
         Steer::Pause if rollout.state.is_moving() => {
             ending::end(journal, Rollout { held: true, ..rollout }, RolloutState::Paused, reason);
         }
         Steer::Resume if !rollout.state.is_moving() => resume(journal, rollout),
+        Steer::Abort if adoption::is_under_way(journal.state) => adoption::abort(journal),
         Steer::Abort => {
             ending::settle_overlaps(journal);
             let left = "every slot stays as it is";
@@ -84,7 +85,7 @@ fn resume(journal: &mut Journal, mut rollout: Rollout) {
         Direction::Forward => RolloutState::Running,
         Direction::Back => RolloutState::RollingBack,
     };
-    (rollout.held, rollout.stopped_at) = (false, None);
+    (rollout.held, rollout.stopped_at, rollout.verdicts) = (false, None, None);
     journal.stack_event(EventKind::RolloutResumed, format!("rollout {} goes on", rollout.id));
     journal.put(Change::Rollout(rollout));
 }

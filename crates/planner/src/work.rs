@@ -41,7 +41,8 @@ impl Work {
             origin.replicas == self.leg.target.replicas && self.leg.has_same_launch(origin.revision)
         });
         // A restart that was superseded may have left a slot with two instances.
-        let overlaps = state.occupied(&self.leg.name).any(|slot| slot.previous.is_some());
+        let overlaps =
+            state.occupied(&self.leg.name).any(|slot| slot.previous.is_some() && !slot.is_relocating());
         !self.leg.kind.changes_revision()
             || overlaps
             || !as_before
@@ -96,6 +97,7 @@ pub(crate) fn arrange(
             phase: if work.is_some_and(Work::is_empty) { Phase::Rolled } else { Phase::Waiting },
             began_at: None,
             breach: None,
+            is_cramped: work.is_some_and(|work| work.leg.is_cramped),
             name,
         })
     };

@@ -23,13 +23,15 @@ use crate::body::ResponseBody;
 use crate::client::Client;
 use crate::forward::{Session, forward};
 use crate::headers::Origin;
-use crate::lease::Outcome;
 use crate::listener::Lifecycle;
-use crate::lock;
+use crate::outlet::Outlet;
+use crate::pool::OwnPools;
 use crate::port::{Applicant, Port};
-use crate::relay::relay;
+use crate::preamble::{self, Ends, Received};
 use crate::settings::{BUFFER_BYTES, HEAD_BYTES};
-use crate::sniff::{Probe, Spoken, sniff};
+use crate::sniff::{Spoken, sniff};
+use crate::splitter::Ask;
+use crate::{lock, mesh};
 
 const LINGER: Duration = Duration::from_secs(2);
 const H2_STREAMS: u32 = 250;
@@ -48,18 +50,31 @@ pub async fn serve(
     lifecycle: Arc<Lifecycle>,
 ) {
     let _ = stream.set_nodelay(true);
+    if let Some(mesh) = port.mesh() {
+        return Box::pin(mesh::serve(stream, mesh, lifecycle)).await;
+    }
     let mut client = Client::new(stream);
-    let h2 = match Box::pin(sniff(&mut client, &port)).await {
-        Some(Spoken::Tcp(probe)) => return Box::pin(serve_tcp(client, &port, probe)).await,
+    let Ok(mut ends) = client.local_address().map(|local| Ends::new(peer, local)) else { return };
+    let trust = port.trust();
+    if trust.expects_header && trust.covers(peer.ip()) {
+        let Some(told) = Box::pin(hear_ends(&mut client, &port, ends)).await else { return };
+        ends = told;
+    }
+    let h2 = match Box::pin(sniff(&mut client, &port, ends)).await {
+        Some(Spoken::Tcp(probe)) => return Box::pin(serve_tcp(client, &port, ends, probe)).await,
         Some(Spoken::Http1) => false,
         Some(Spoken::Http2) => true,
         None => return,
     };
-    let Some(origin) = client.local_address().ok().and_then(|local| Origin::new(peer, local, is_by_name))
-    else {
-        return;
-    };
-    let session = Arc::new(Session { client, origin, port, lifecycle, upgraded: Mutex::default() });
+    let Some(origin) = Origin::new(ends, &trust, is_by_name) else { return };
+    let session = Arc::new(Session {
+        client,
+        origin,
+        port,
+        lifecycle,
+        upgraded: Mutex::default(),
+        pools: OwnPools::default(),
+    });
     if h2 {
         return Box::pin(serve_h2(session)).await;
     }
@@ -67,11 +82,32 @@ pub async fn serve(
         return;
     }
     let upgraded = lock(&session.upgraded).take();
-    if let Some((backend, _lease)) = upgraded {
-        session.client.keep_alive();
-        Box::pin(relay(session.client.clone(), TokioIo::new(backend))).await;
+    if let Some(upgrade) = upgraded {
+        Box::pin(upgrade.relay(session.client.clone())).await;
     } else {
         Box::pin(linger(session.client.clone())).await;
+    }
+}
+
+/// The ends that a trusted proxy's header names. `None` means that the connection is to be closed.
+async fn hear_ends(client: &mut Client, port: &Port, own: Ends) -> Option<Ends> {
+    match timeout(port.settings.header, preamble::receive(client)).await {
+        Ok(Received::Header(ends, rest)) => {
+            client.unread(rest.into());
+            // The header is no part of a request's head, so it must not start that clock.
+            drop(client.busy());
+            Some(ends.unwrap_or(own))
+        }
+        Ok(Received::Closed) => None,
+        Ok(Received::SomethingElse) | Err(_) => {
+            if port.note_lack_of_header() {
+                let (peer, address) = (own.source.ip(), own.destination);
+                tracing::warn!(
+                    "closing connections to {address} from {peer}: a trusted proxy must begin with a PROXY header"
+                );
+            }
+            None
+        }
     }
 }
 
@@ -165,30 +201,24 @@ async fn linger(mut client: Client) {
     let _ = timeout(LINGER, discard).await;
 }
 
-async fn serve_tcp(mut client: Client, port: &Port, probe: Option<Probe>) {
+async fn serve_tcp(client: Client, port: &Port, ends: Ends, probe: Option<Outlet>) {
     let opened = match probe {
         Some(probe) => Some(probe),
-        None => Box::pin(connect(&client, port)).await,
+        None => Box::pin(connect(&client, port, ends)).await,
     };
-    let Some(Probe { mut lease, stream, greeting }) = opened else { return };
-    lease.endpoint.mark_reachable(port);
-    lease.outcome = Outcome::Relayed;
-    client.keep_alive();
-    if client.write_all(&greeting).await.is_ok() {
-        relay(client, stream).await;
+    if let Some(outlet) = opened {
+        outlet.relay(client, port).await;
     }
 }
 
-async fn connect(client: &Client, port: &Port) -> Option<Probe> {
+async fn connect(client: &Client, port: &Port, ends: Ends) -> Option<Outlet> {
     let caller = Caller { client, arrived: Instant::now() };
     let mut again = false;
     loop {
-        let lease = port.admit(&caller, again).await.ok()?;
-        match lease.endpoint.connect().await {
-            Ok(stream) => return Some(Probe { lease, stream, greeting: Vec::new() }),
-            Err(error) => lease.endpoint.mark_unreachable(&error),
+        let admission = port.admit(&caller, Ask::Connection, again).await.ok()?;
+        if let Some(outlet) = Outlet::open(admission, ends, false).await {
+            return Some(outlet);
         }
-        lease.end(Outcome::Unreachable);
         again = true;
     }
 }

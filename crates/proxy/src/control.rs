@@ -1,5 +1,6 @@
 //! The proxy's side of the control protocol.
 
+use std::collections::BTreeSet;
 use std::collections::btree_map::{BTreeMap, Entry};
 use std::io::{self, ErrorKind};
 use std::os::fd::{AsFd, OwnedFd};
@@ -10,6 +11,8 @@ use ipc::{Channel, DataDir};
 use model::InstanceId;
 use model::port::Listen;
 use model::routes::{ProxyReply, ProxyRequest};
+use model::trial::TrialId;
+use tls::IdentityFile;
 use tokio::net::UnixListener;
 use tokio::task::JoinSet;
 
@@ -39,7 +42,7 @@ impl Proxy {
         let socket =
             ipc::listen(&path).map_err(|source| ProxyError::Listen { socket: path.clone(), source })?;
         // Only after binding: a table stored later than this read is also sent to the socket.
-        let mut table = Table::new(Arc::new(settings));
+        let mut table = Table::new(Arc::new(settings), IdentityFile::new(data_dir.node_identity()));
         if let Some(routes) = stored_routes(data_dir, &boot) {
             // An empty table has no generation, so it refuses none.
             let _ = table.apply(&routes);
@@ -91,16 +94,22 @@ impl State {
                 Err(error) => return Err(error),
             };
             // Keeps a retiring proxy alive until the reply is sent.
-            let _replying = self.lifecycle.connections.enter();
+            let is_answered_soon = !matches!(request, ProxyRequest::AwaitWithdrawal(_));
+            let _replying = is_answered_soon.then(|| self.lifecycle.connections.enter());
             let mut lent = None;
             let done =
                 |result: Result<(), String>| result.map_or_else(ProxyReply::Refused, |()| ProxyReply::Done);
             let reply = match request {
                 ProxyRequest::SetRoutes(routes) => done(lock(&self.table).apply(&routes)),
                 ProxyRequest::Drain(instance) => {
-                    early = self.drain(&instance, &mut channel).await?;
+                    early = read_on_until(self.drained(&instance), &mut channel).await?;
                     ProxyReply::Done
                 }
+                ProxyRequest::AwaitWithdrawal(trials) => {
+                    early = read_on_until(self.withdrawal(&trials), &mut channel).await?;
+                    ProxyReply::Done
+                }
+                ProxyRequest::Evidence => ProxyReply::Evidence(lock(&self.table).comparisons.findings()),
                 ProxyRequest::AddListener(listen) => done(self.add(listen, channel.take_descriptor()).await),
                 ProxyRequest::RemoveListener(listen) => self.remove(listen).await,
                 ProxyRequest::LendListener(listen) => done(self.lend(listen).await.map(|fd| lent = Some(fd))),
@@ -111,19 +120,20 @@ impl State {
         }
     }
 
-    /// Reads on meanwhile, to notice a caller that gives up. Returns a request that came early.
-    async fn drain(&self, instance: &InstanceId, channel: &mut Channel) -> io::Result<Option<Received>> {
-        let Some(in_flight) = lock(&self.table).in_flight(instance) else { return Ok(None) };
-        let early = tokio::select! {
-            biased;
-            () = in_flight.empty() => return Ok(None),
-            received = channel.receive() => received,
-        };
-        if let Ok(None) = early {
-            return Err(ErrorKind::UnexpectedEof.into());
-        }
+    async fn drained(&self, instance: &InstanceId) {
+        let Some(in_flight) = lock(&self.table).in_flight(instance) else { return };
         in_flight.empty().await;
-        Ok(Some(early))
+    }
+
+    async fn withdrawal(&self, trials: &BTreeSet<TrialId>) {
+        let withdrawals = lock(&self.table).comparisons.withdrawals.clone();
+        loop {
+            let next = withdrawals.notified();
+            if trials.iter().any(|trial| lock(&self.table).comparisons.is_withdrawn(trial)) {
+                return;
+            }
+            next.await;
+        }
     }
 
     async fn add(&self, listen: Listen, fd: Option<OwnedFd>) -> Result<(), String> {
@@ -167,4 +177,22 @@ impl State {
         self.lifecycle.retire();
         ProxyReply::Done
     }
+}
+
+/// Reads on meanwhile, to notice a caller that gives up. Returns a request that came early.
+async fn read_on_until(
+    done: impl Future<Output = ()>,
+    channel: &mut Channel,
+) -> io::Result<Option<Received>> {
+    let mut done = std::pin::pin!(done);
+    let early = tokio::select! {
+        biased;
+        () = &mut done => return Ok(None),
+        received = channel.receive() => received,
+    };
+    if let Ok(None) = early {
+        return Err(ErrorKind::UnexpectedEof.into());
+    }
+    done.await;
+    Ok(Some(early))
 }

@@ -14,11 +14,12 @@ use tokio::time::{Instant, timeout};
 use crate::gauge::Gauge;
 use crate::pool::Pool;
 use crate::port::Port;
+use crate::preamble::Ends;
 use crate::sniff::{H2_PREFACE, is_h2_settings};
 use crate::{Settings, lock};
 
-const FIRST_BACKOFF: Duration = Duration::from_millis(10);
-const LAST_BACKOFF: Duration = Duration::from_millis(500);
+pub const FIRST_BACKOFF: Duration = Duration::from_millis(10);
+pub const LAST_BACKOFF: Duration = Duration::from_millis(500);
 const FIRST_SYN_WAIT: Duration = Duration::from_millis(2);
 const LAST_SYN_WAIT: Duration = Duration::from_millis(32);
 const CONGESTED_CONNECTS: usize = 4;
@@ -97,9 +98,9 @@ impl Endpoint {
     }
 
     /// Asks on a connection of its own, so that no request is risked on the answer.
-    pub async fn speaks_h2(&self) -> io::Result<bool> {
+    pub async fn speaks_h2(&self, ends: Ends) -> io::Result<bool> {
         let ask = || async {
-            let mut stream = self.connect().await?;
+            let mut stream = self.connect(ends).await?;
             let mut answer = [0; 9];
             let exchange = async {
                 stream.write_all(&[H2_PREFACE, &EMPTY_H2_SETTINGS].concat()).await?;
@@ -114,8 +115,9 @@ impl Endpoint {
         }
     }
 
-    pub async fn connect(&self) -> io::Result<TcpStream> {
-        let stream = if self.backend.address.ip().is_loopback() {
+    /// `ends` are those of the client that the connection is for.
+    pub async fn connect(&self, ends: Ends) -> io::Result<TcpStream> {
+        let mut stream = if self.backend.address.ip().is_loopback() {
             timeout(self.settings.connect, self.connect_locally()).await??
         } else {
             timeout(self.settings.connect, TcpStream::connect(self.backend.address)).await??
@@ -125,6 +127,9 @@ impl Endpoint {
             return Err(io::ErrorKind::ConnectionRefused.into());
         }
         stream.set_nodelay(true)?;
+        if let Some(version) = self.backend.proxy_protocol {
+            stream.write_all(&ends.header(version)).await?;
+        }
         Ok(stream)
     }
 

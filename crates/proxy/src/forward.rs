@@ -1,34 +1,37 @@
 //! Takes one HTTP request to a backend, again if that is safe, and brings back the answer.
 
-use std::error::Error;
 use std::sync::{Arc, Mutex};
-use std::time::Duration;
 
 use hyper::body::{Body, Incoming};
 use hyper::header::{CONNECTION, CONTENT_TYPE, HeaderValue, RETRY_AFTER};
-use hyper::upgrade::Upgraded;
 use hyper::{Request, Response, StatusCode, Version};
-use model::port::AppProtocol;
-use tokio::time::{Instant, timeout_at};
+use judge::Side;
+use tokio::time::Instant;
 
-use crate::body::{Download, Progress, RequestBody, ResponseBody};
+use crate::body::{RequestBody, ResponseBody};
 use crate::client::{Busy, Client};
+use crate::comparison::Sample;
+use crate::delivery::{Attempt, Delivery, Terms};
 use crate::headers::{self, Origin};
-use crate::lease::{Lease, Outcome, record};
+use crate::lease::{Admission, Lease, Outcome, record};
 use crate::listener::Lifecycle;
 use crate::lock;
-use crate::pool::{Link, Reuse};
+use crate::mesh::{Carried, Passage};
+use crate::outlet::Upgrade;
+use crate::pool::{OwnPools, Reuse};
 use crate::port::{Applicant, Port};
 use crate::settings::BUFFER_BYTES;
+use crate::splitter::Ask;
 
 /// What the requests of one client connection share.
 pub struct Session {
     pub client: Client,
     pub origin: Origin,
     pub port: Arc<Port>,
+    pub pools: OwnPools,
     pub lifecycle: Arc<Lifecycle>,
     /// The backend's side of an upgrade, left for the connection's task to relay.
-    pub upgraded: Mutex<Option<(Upgraded, Lease)>>,
+    pub upgraded: Mutex<Option<Upgrade>>,
 }
 
 /// Answers a request.
@@ -58,22 +61,14 @@ pub async fn forward(
 
 struct Exchange<'a> {
     session: &'a Session,
+    delivery: Delivery<'a>,
     arrived: Instant,
     bytes: usize,
-    h2: bool,
-    upgrade: bool,
-    /// A gRPC stream may rightly send its headers only with its first message.
-    untimed: bool,
-    progress: Option<Progress>,
-    reuse: Reuse,
+    /// Once the request has been counted, the side that another attempt would rather go to.
+    resend_to: Option<Side>,
 }
 
-enum Attempt {
-    Answered(Response<Incoming>, Link),
-    /// The request is safe to send again.
-    Again(Request<RequestBody>, Outcome),
-    Failed(Outcome),
-}
+type Answer = Result<Response<ResponseBody>, Outcome>;
 
 impl<'a> Exchange<'a> {
     fn new(
@@ -86,141 +81,106 @@ impl<'a> Exchange<'a> {
         let progress = request.body().progress();
         let repeatable = request.method().is_idempotent() && progress.is_none();
         let content_type = request.headers().get(CONTENT_TYPE);
-        Self {
-            session,
-            arrived,
-            bytes: buffered_bytes(request),
-            h2,
-            upgrade,
-            untimed: h2 && content_type.is_some_and(|kind| kind.as_bytes().starts_with(b"application/grpc")),
+        let untimed = h2 && content_type.is_some_and(|kind| kind.as_bytes().starts_with(b"application/grpc"));
+        let terms =
+            Terms { h2, upgrade, untimed, reuse: if repeatable { Reuse::Any } else { Reuse::Recent } };
+        let delivery = Delivery {
+            port: &session.port,
+            pools: &session.pools,
+            ends: session.origin.ends,
+            terms,
             progress,
-            reuse: if repeatable { Reuse::Any } else { Reuse::Recent },
-        }
+        };
+        Self { session, delivery, arrived, bytes: buffered_bytes(request), resend_to: None }
     }
 
-    async fn run(
-        mut self,
-        mut request: Request<RequestBody>,
-        busy: Busy,
-    ) -> Result<Response<ResponseBody>, Outcome> {
-        let mut again = false;
+    async fn run(mut self, mut request: Request<RequestBody>, busy: Busy) -> Answer {
+        let (mut again, mut open_sample) = (false, None::<Box<Sample>>);
         loop {
-            let lease = self.session.port.admit(&self, again).await?;
-            match self.attempt(&lease, request).await {
-                Attempt::Answered(response, link) => return self.pass_on(response, lease, link, busy).await,
-                Attempt::Failed(outcome) => return Err(lease.end(outcome)),
+            let headers = request.headers();
+            let ask = self.resend_to.map_or(Ask::Request(headers), |side| Ask::Resend(headers, side));
+            let admission = self.session.port.admit(&self, ask, std::mem::replace(&mut again, true)).await?;
+            let mut reopen = |side| open_sample.take().filter(|sample| sample.side() == side);
+            let mut lease = match admission {
+                Admission::Here(lease) => lease,
+                Admission::There(mut passage) => {
+                    passage.sample = reopen(passage.side).or(passage.sample.take());
+                    match Box::pin(self.attempt_there(passage, &mut request)).await {
+                        Some(answer) => return answer,
+                        None => continue,
+                    }
+                }
+            };
+            lease.sample = reopen(lease.side).or(lease.sample.take());
+            match self.attempt(&mut lease, request).await {
+                Attempt::Answered(response, link) => {
+                    let (response, upgraded) =
+                        self.delivery.pass_on(response, lease, link, Some(busy)).await?;
+                    if let Some((backend, lease)) = upgraded.map(|both| *both) {
+                        *lock(&self.session.upgraded) = Some(Upgrade::Here(backend, lease));
+                    }
+                    return Ok(response);
+                }
+                Attempt::Failed(outcome) => {
+                    if self.delivery.is_clients_doing(outcome) {
+                        lease.excuse();
+                    }
+                    return Err(lease.end(outcome));
+                }
+                // A server may close an idle connection, so its side has the same request again.
+                Attempt::Again(unsent, Outcome::Stale) => {
+                    (request, self.resend_to, open_sample) = (unsent, Some(lease.side), lease.sample.take());
+                    lease.end(Outcome::Stale);
+                }
+                // What kept one instance of a canary from answering may keep them all.
                 Attempt::Again(unsent, outcome) => {
+                    (request, self.resend_to) = (unsent, Some(Side::Baseline));
                     lease.end(outcome);
-                    (request, again) = (unsent, true);
                 }
             }
         }
     }
 
-    async fn attempt(&mut self, lease: &Lease, mut request: Request<RequestBody>) -> Attempt {
-        let endpoint = &lease.endpoint;
-        let (mut link, unused_for) = match self.link(lease).await {
-            Ok(linked) => linked,
-            Err(error) => {
-                endpoint.mark_unreachable(&error);
-                return Attempt::Again(request, Outcome::Unreachable);
-            }
+    async fn attempt(&mut self, lease: &mut Lease, request: Request<RequestBody>) -> Attempt {
+        let Some(linked) = self.delivery.link(lease).await else {
+            return Attempt::Again(request, Outcome::Unreachable);
         };
-        if let Link::H1(_) = link {
-            headers::shape_for_h1(&mut request);
-        } else if let Err(status) = headers::shape_for_h2(&mut request) {
-            return Attempt::Failed(Outcome::Invalid(status));
-        }
-        let copy = (unused_for.is_some() && self.reuse == Reuse::Any).then(|| copy_of(&request));
-        let mut error = match self.in_time(link.send(request)).await {
-            Some(Ok(response)) => return Attempt::Answered(response, link),
-            Some(Err(error)) => error,
-            None => return Attempt::Failed(Outcome::TimedOut),
-        };
-        let unsent = error.take_message();
-        let error = error.into_error();
-        let closed = !error.is_parse() && !error.is_user();
-        if let Some(unused_for) = unused_for.filter(|_| closed) {
-            endpoint.pool.note_closed(unused_for);
-        }
-        match (unsent, copy) {
-            (Some(request), _) if unused_for.is_some() => Attempt::Again(request, Outcome::Stale),
-            (Some(request), _) => {
-                endpoint.mark_unreachable(&error);
-                Attempt::Again(request, Outcome::Unreachable)
-            }
-            (None, Some(copy)) if closed => {
-                // On a new connection a failure is final, so a request that kills servers stops there.
-                self.reuse = Reuse::Never;
-                Attempt::Again(copy, Outcome::Stale)
-            }
-            // The error of the client's own body comes back as the cause.
-            _ if error.is_user() && error.source().is_some_and(|cause| cause.is::<hyper::Error>()) => {
-                Attempt::Failed(Outcome::Invalid(StatusCode::BAD_REQUEST))
-            }
-            _ => Attempt::Failed(Outcome::NoAnswer),
-        }
+        let mut sample = lease.sample.take();
+        let stop_clock = sample.as_mut().map(|sample| move || sample.stop_clock());
+        let attempt = self.delivery.send(lease, linked, request, stop_clock).await;
+        lease.sample = sample;
+        attempt
     }
 
-    /// A connection to the backend and, if it is a reused one, how long it has been unused.
-    async fn link(&self, lease: &Lease) -> std::io::Result<(Link, Option<Duration>)> {
-        let (port, endpoint) = (&self.session.port, &lease.endpoint);
-        if lease.protocol.is_none() && !endpoint.speaks_http() {
-            // A server that takes one connection at a time may be stuck on a silent client's probe.
-            port.wake();
-        }
-        let h2 = match lease.protocol {
-            Some(AppProtocol::H2c) => !self.upgrade,
-            None | Some(AppProtocol::Tcp) if self.h2 => Box::pin(endpoint.speaks_h2()).await?,
-            _ => false,
-        };
-        let linked = match endpoint.pool.take(h2, self.reuse, Instant::now()) {
-            Some((link, unused_for)) => (link, Some(unused_for)),
-            None => (Box::pin(endpoint.pool.open(endpoint, h2, self.reuse)).await?, None),
-        };
-        endpoint.mark_reachable(port);
-        Ok(linked)
-    }
-
-    /// `None` once the backend has been silent for too long since the request last moved.
-    async fn in_time<T>(&self, answer: impl Future<Output = T>) -> Option<T> {
-        let limit = self.session.port.settings.response;
-        let mut answer = std::pin::pin!(answer);
-        if self.untimed {
-            return Some(answer.await);
-        }
-        let mut deadline = Instant::now() + limit;
-        loop {
-            if let Ok(answer) = timeout_at(deadline, &mut answer).await {
-                return Some(answer);
+    /// `None` means that the request is to be tried again.
+    async fn attempt_there(
+        &mut self,
+        mut passage: Passage,
+        request: &mut Request<RequestBody>,
+    ) -> Option<Answer> {
+        match passage.carry(&self.delivery, request, || self.session.client.busy()).await {
+            Carried::Answered(response, tunnel) => {
+                *lock(&self.session.upgraded) = tunnel.map(Upgrade::There);
+                return Some(Ok(response));
             }
-            deadline = Some(*lock(self.progress.as_ref()?) + limit).filter(|&later| later > deadline)?;
+            Carried::Failed(outcome) => {
+                record(None, outcome, self.arrived);
+                return Some(Err(outcome));
+            }
+            Carried::Unseen => {
+                if let Some(sample) = passage.sample {
+                    sample.cancel();
+                    self.resend_to = None;
+                }
+            }
+            Carried::Unreachable => self.resend_to = Some(Side::Baseline),
+            // It is repeated only this once, and may be held afresh, however long it had been under way.
+            Carried::Lost => {
+                (self.delivery.terms.reuse, self.arrived) = (Reuse::Never, Instant::now());
+                self.resend_to = Some(passage.side);
+            }
         }
-    }
-
-    async fn pass_on(
-        &self,
-        mut response: Response<Incoming>,
-        mut lease: Lease,
-        link: Link,
-        busy: Busy,
-    ) -> Result<Response<ResponseBody>, Outcome> {
-        self.session.port.saw_http(&lease.endpoint);
-        let answered = Outcome::Answered(response.status());
-        let switching = response.status() == StatusCode::SWITCHING_PROTOCOLS;
-        if !headers::prepare_response(&mut response) || (switching && !self.upgrade) {
-            return Err(lease.end(Outcome::NoAnswer));
-        }
-        if !switching {
-            let download = |body| ResponseBody::Download(Download::new(body, lease, link, answered, busy));
-            return Ok(response.map(download));
-        }
-        let Ok(upgraded) = hyper::upgrade::on(&mut response).await else {
-            return Err(lease.end(Outcome::NoAnswer));
-        };
-        lease.outcome = answered;
-        *lock(&self.session.upgraded) = Some((upgraded, lease));
-        Ok(response.map(|_| ResponseBody::Text("")))
+        None
     }
 }
 
@@ -244,14 +204,6 @@ fn buffered_bytes(request: &Request<RequestBody>) -> usize {
     let target = request.uri().path_and_query().map_or(0, |target| target.as_str().len());
     let body = request.body().size_hint().exact().and_then(|bytes| usize::try_from(bytes).ok());
     head + target + body.map_or(BUFFER_BYTES, |bytes| bytes.min(BUFFER_BYTES))
-}
-
-fn copy_of(request: &Request<RequestBody>) -> Request<RequestBody> {
-    let mut copy = Request::default();
-    *copy.method_mut() = request.method().clone();
-    *copy.uri_mut() = request.uri().clone();
-    *copy.headers_mut() = request.headers().clone();
-    copy
 }
 
 fn failure(outcome: Outcome) -> Response<ResponseBody> {

@@ -1,7 +1,5 @@
 //! What changes in a message's head as it passes through.
 
-use std::net::{IpAddr, SocketAddr};
-
 use hyper::body::Body;
 use hyper::header::{
     CONNECTION, CONTENT_LENGTH, COOKIE, EXPECT, FORWARDED, HOST, PROXY_AUTHENTICATE, PROXY_AUTHORIZATION, TE,
@@ -10,11 +8,15 @@ use hyper::header::{
 use hyper::http::uri::{Authority, Parts, PathAndQuery, Scheme};
 use hyper::http::{HeaderMap, HeaderName, HeaderValue};
 use hyper::{Method, Request, Response, StatusCode, Uri, Version};
+use model::clients::Trust;
+
+use crate::preamble::Ends;
 
 static FORWARDED_FOR: HeaderName = HeaderName::from_static("x-forwarded-for");
 static FORWARDED_HOST: HeaderName = HeaderName::from_static("x-forwarded-host");
 static FORWARDED_PORT: HeaderName = HeaderName::from_static("x-forwarded-port");
 static FORWARDED_PROTO: HeaderName = HeaderName::from_static("x-forwarded-proto");
+static REAL_IP: HeaderName = HeaderName::from_static("x-real-ip");
 static HOP_BY_HOP: [HeaderName; 8] = [
     CONNECTION,
     HeaderName::from_static("keep-alive"),
@@ -28,33 +30,41 @@ static HOP_BY_HOP: [HeaderName; 8] = [
 
 /// The two ends of a client's connection, written once for all its requests.
 pub struct Origin {
+    pub ends: Ends,
     peer: HeaderValue,
-    local: SocketAddr,
     local_port: HeaderValue,
     /// The peer may be a proxy that ended TLS, so its account of the request is kept.
     trusted: bool,
+    /// The file lists the proxies, and the peer is none of them. So it is the client, whatever it says.
+    is_client: bool,
     /// A container called a service by name. An app that counts the proxies before it expects none here.
     is_by_name: bool,
 }
 
 impl Origin {
-    pub fn new(peer: SocketAddr, local: SocketAddr, is_by_name: bool) -> Option<Self> {
-        let peer = peer.ip().to_canonical();
+    pub fn new(ends: Ends, trust: &Trust, is_by_name: bool) -> Option<Self> {
+        let peer = ends.source.ip();
+        let trusted = trust.covers(peer);
         Some(Self {
             peer: peer.to_string().try_into().ok()?,
-            local: SocketAddr::new(local.ip().to_canonical(), local.port()),
-            local_port: local.port().into(),
+            ends,
+            local_port: ends.destination.port().into(),
             is_by_name,
-            trusted: match peer {
-                IpAddr::V4(ip) => ip.is_loopback() || ip.is_private(),
-                IpAddr::V6(ip) => ip.is_loopback() || ip.is_unique_local(),
-            },
+            trusted,
+            is_client: !trusted && trust.proxies.is_some(),
         })
     }
 
     fn describe(&self, headers: &mut HeaderMap) {
         if self.is_by_name {
             return;
+        }
+        while let Some(name) = headers.keys().find(|name| is_lookalike(name)).cloned() {
+            headers.remove(name);
+        }
+        if self.is_client {
+            headers.remove(&FORWARDED_FOR);
+            headers.remove(&REAL_IP);
         }
         let chain = joined(headers.get_all(&FORWARDED_FOR).iter().chain([&self.peer]), b", ");
         headers.insert(&FORWARDED_FOR, chain.unwrap_or_else(|| self.peer.clone()));
@@ -74,6 +84,12 @@ impl Origin {
     }
 }
 
+/// CGI, WSGI and Rack servers may read `X_Forwarded_For` as `X-Forwarded-For`, and put it after ours.
+fn is_lookalike(name: &HeaderName) -> bool {
+    let ours = [&FORWARDED_FOR, &FORWARDED_HOST, &FORWARDED_PORT, &FORWARDED_PROTO, &REAL_IP];
+    name.as_str().contains('_') && ours.iter().any(|own| own.as_str() == name.as_str().replace('_', "-"))
+}
+
 /// Checks a client's request and makes it ours. Returns whether it asks for an upgrade.
 pub fn prepare_request<B>(request: &mut Request<B>, origin: &Origin) -> Result<bool, StatusCode> {
     if request.method() == Method::CONNECT || !is_plainly_framed(request.headers()) {
@@ -84,7 +100,7 @@ pub fn prepare_request<B>(request: &mut Request<B>, origin: &Origin) -> Result<b
         1 => {}
         0 if request.uri().authority().is_some() => {}
         0 if version != Version::HTTP_11 => {
-            let host = origin.local.to_string().try_into().map_err(|_| StatusCode::BAD_REQUEST)?;
+            let host = origin.ends.destination.to_string().try_into().map_err(|_| StatusCode::BAD_REQUEST)?;
             request.headers_mut().insert(HOST, host);
         }
         _ => return Err(StatusCode::BAD_REQUEST),
@@ -221,15 +237,24 @@ mod tests {
     use super::*;
 
     fn claims_from(peer: &str) -> HeaderMap {
+        claims_under(&Trust::default(), peer)
+    }
+
+    fn claims_under(trust: &Trust, peer: &str) -> HeaderMap {
         let mut request = Request::get("/")
             .header("host", "shop.test")
             .header("x-forwarded-for", "198.51.100.1")
             .header("x-forwarded-proto", "https")
             .header("x-forwarded-host", "other.test")
             .header("forwarded", "proto=https")
+            .header("x-real-ip", "198.51.100.1")
+            .header("X_Forwarded-For", "198.51.100.1")
+            .header("x_real_ip", "198.51.100.1")
+            .header("x_token", "kept")
             .body(())
             .unwrap();
-        let origin = Origin::new(peer.parse().unwrap(), "[::]:8080".parse().unwrap(), false).unwrap();
+        let ends = Ends::new(peer.parse().unwrap(), "[::]:8080".parse().unwrap());
+        let origin = Origin::new(ends, trust, false).unwrap();
         prepare_request(&mut request, &origin).unwrap();
         request.headers().clone()
     }
@@ -242,6 +267,27 @@ mod tests {
         assert_eq!(headers["x-forwarded-host"], "shop.test");
         assert_eq!(headers["x-forwarded-port"], "8080");
         assert!(!headers.contains_key("forwarded"));
+    }
+
+    #[test]
+    fn no_peer_passes_our_headers_under_another_spelling() {
+        for headers in ["203.0.113.9:1", "10.0.0.1:1"].map(claims_from) {
+            let underscored = headers.keys().map(HeaderName::as_str).filter(|name| name.contains('_'));
+            assert_eq!(Vec::from_iter(underscored), ["x_token"]);
+        }
+    }
+
+    #[test]
+    fn with_a_list_only_those_on_it_are_believed() {
+        let trust = Trust { proxies: Some(vec!["203.0.113.0/24".parse().unwrap()]), ..Trust::default() };
+        let listed = claims_under(&trust, "203.0.113.9:1");
+        assert_eq!(listed["x-forwarded-for"], "198.51.100.1, 203.0.113.9");
+        assert_eq!(listed["x-forwarded-proto"], "https");
+        assert_eq!(listed["x-real-ip"], "198.51.100.1");
+        let other = claims_under(&trust, "10.0.0.7:1");
+        assert_eq!(other["x-forwarded-for"], "10.0.0.7");
+        assert_eq!(other["x-forwarded-proto"], "http");
+        assert!(!other.contains_key("x-real-ip") && !other.contains_key("forwarded"));
     }
 
     #[test]

@@ -2,25 +2,36 @@
 //!
 //! `control` takes listeners and routes. `connection` serves each client: `sniff` names its
 //! protocol, then `forward` carries requests and `relay` carries bytes. Both get a backend from
-//! `port`, as a `Lease` that counts as in flight until it is dropped.
+//! `port`, as a `Lease` that counts as in flight until it is dropped. During a trial, `splitter`
+//! first picks the side, and `comparison` counts what came of it. A backend on another node is
+//! reached through `mesh`.
 
 mod body;
 mod client;
+mod comparison;
+mod comparisons;
 mod connection;
 mod control;
+mod delivery;
 mod endpoint;
 mod error;
+mod flag;
 mod forward;
 mod gauge;
 mod headers;
 mod lease;
 mod listener;
+mod mesh;
+mod outlet;
 mod pool;
 mod port;
+mod preamble;
 mod proxies;
 mod relay;
+mod rota;
 mod settings;
 mod sniff;
+mod splitter;
 mod table;
 
 use std::sync::{Mutex, MutexGuard, PoisonError};
@@ -31,7 +42,8 @@ use tokio::signal::unix::{SignalKind, signal};
 
 pub use control::Proxy;
 pub use error::ProxyError;
-pub use proxies::Proxies;
+pub use preamble::Ends;
+pub use proxies::{Inquiry, Proxies};
 pub use settings::Settings;
 
 /// Kept free of clients, for listeners and control connections.

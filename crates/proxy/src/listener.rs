@@ -5,16 +5,15 @@
 use std::io::{self, ErrorKind};
 use std::os::fd::{AsFd, OwnedFd};
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::time::Duration;
 
 use model::port::Listen;
 use tokio::net::TcpListener;
-use tokio::sync::Notify;
 use tokio::task::JoinSet;
 use tokio::time::sleep;
 
 use crate::connection;
+use crate::flag::Flag;
 use crate::gauge::Gauge;
 use crate::port::Port;
 
@@ -25,22 +24,20 @@ pub const ACCEPT_PAUSE: Duration = Duration::from_millis(50);
 #[derive(Default)]
 pub struct Lifecycle {
     pub connections: Arc<Gauge>,
-    retiring: AtomicBool,
-    retired: Notify,
+    pub retiring: Flag,
 }
 
 impl Lifecycle {
     pub fn is_retiring(&self) -> bool {
-        self.retiring.load(SeqCst)
+        self.retiring.is_raised()
     }
 
     pub fn retire(&self) {
-        self.retiring.store(true, SeqCst);
-        self.retired.notify_one();
+        self.retiring.raise();
     }
 
     pub async fn finished(&self) {
-        self.retired.notified().await;
+        self.retiring.raised().await;
         self.connections.empty().await;
     }
 }

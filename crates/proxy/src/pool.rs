@@ -9,14 +9,17 @@ use hyper::body::Incoming;
 use hyper::client::conn::{TrySendError, http1, http2};
 use hyper::{Request, Response};
 use hyper_util::rt::{TokioExecutor, TokioIo};
+use serde::{Deserialize, Serialize};
 use tokio::time::{Instant, sleep_until};
 
 use crate::body::RequestBody;
 use crate::endpoint::Endpoint;
+use crate::preamble::Ends;
 use crate::settings::{BUFFER_BYTES, HEAD_BYTES};
 use crate::{Settings, lock};
 
 const IDLE_CONNECTIONS: usize = 1_024;
+const POOLS_PER_CLIENT: usize = 8;
 const STREAMS_PER_CONNECTION: usize = 100;
 const H2_STREAM_WINDOW: u32 = 256 << 10;
 /// Room for every stream's window, so that a client that does not read stalls nobody else.
@@ -35,7 +38,8 @@ pub struct Multiplex {
 }
 
 /// Which connections a request may take.
-#[derive(Clone, Copy, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
 pub enum Reuse {
     /// It can be resent if the connection turns out to be closed.
     Any,
@@ -60,6 +64,28 @@ struct State {
     sweeping: bool,
     /// The backend has closed a connection just after an answer, without saying that it would.
     closes_early: bool,
+    /// Those of single clients, which close with this one.
+    offshoots: Vec<Weak<Pool>>,
+}
+
+/// A client's own connections, to backends that are told who it is as a connection begins.
+/// Each pool is beside the endpoint's that it came from, and the latest used is last.
+#[derive(Default)]
+pub struct OwnPools(Mutex<Vec<(Arc<Pool>, Arc<Pool>)>>);
+
+impl OwnPools {
+    /// `None` where connections can be shared.
+    pub fn for_endpoint(&self, endpoint: &Endpoint) -> Option<Arc<Pool>> {
+        endpoint.backend.proxy_protocol?;
+        let mut pools = lock(&self.0);
+        let known = pools.iter().position(|(shared, _)| Arc::ptr_eq(shared, &endpoint.pool));
+        let own = known.map_or_else(|| endpoint.pool.offshoot(), |index| pools.remove(index).1);
+        if pools.len() >= POOLS_PER_CLIENT {
+            pools.remove(0);
+        }
+        pools.push((endpoint.pool.clone(), own.clone()));
+        Some(own)
+    }
 }
 
 impl Pool {
@@ -69,7 +95,20 @@ impl Pool {
 
     /// Closes the unused connections now, and the others as their requests end.
     pub fn close(&self) {
-        *lock(&self.state) = State { closed: true, ..State::default() };
+        let before = std::mem::replace(&mut *lock(&self.state), State { closed: true, ..State::default() });
+        before.offshoots.iter().filter_map(Weak::upgrade).for_each(|pool| pool.close());
+    }
+
+    /// A pool for one client. Past the limit on unused connections, it is one that keeps none.
+    fn offshoot(&self) -> Arc<Self> {
+        let (pool, mut state) = (Self::new(self.settings.clone()), lock(&self.state));
+        if state.offshoots.len() >= IDLE_CONNECTIONS {
+            state.offshoots.retain(|pool| pool.strong_count() > 0);
+        }
+        let closed = state.closed || state.offshoots.len() >= IDLE_CONNECTIONS;
+        *lock(&pool.state) = State { closed, closes_early: state.closes_early, ..State::default() };
+        state.offshoots.extend((!closed).then(|| Arc::downgrade(&pool)));
+        pool
     }
 
     pub fn is_closed(&self) -> bool {
@@ -88,15 +127,21 @@ impl Pool {
         if h2 { state.take_h2(limit, now) } else { state.take_h1(limit, now) }
     }
 
-    pub async fn open(self: &Arc<Self>, endpoint: &Endpoint, h2: bool, reuse: Reuse) -> io::Result<Link> {
+    pub async fn open(
+        self: &Arc<Self>,
+        endpoint: &Endpoint,
+        ends: Ends,
+        h2: bool,
+        reuse: Reuse,
+    ) -> io::Result<Link> {
         if !h2 {
-            return open_h1(endpoint).await;
+            return open_h1(endpoint, ends).await;
         }
         let _opening = self.opening_h2.lock().await;
         if let Some((link, _)) = self.take(true, reuse, Instant::now()) {
             return Ok(link);
         }
-        let multiplex = open_h2(endpoint).await?;
+        let multiplex = open_h2(endpoint, ends).await?;
         self.keep(|state| state.multiplexes.push(multiplex.clone()));
         Ok(Link::H2(multiplex))
     }
@@ -187,8 +232,8 @@ async fn sweep(pool: Weak<Pool>) {
     }
 }
 
-async fn open_h1(endpoint: &Endpoint) -> io::Result<Link> {
-    let stream = TokioIo::new(endpoint.connect().await?);
+async fn open_h1(endpoint: &Endpoint, ends: Ends) -> io::Result<Link> {
+    let stream = TokioIo::new(endpoint.connect(ends).await?);
     let handshake = http1::Builder::new()
         .title_case_headers(true)
         .max_header_size(HEAD_BYTES as usize)
@@ -199,8 +244,8 @@ async fn open_h1(endpoint: &Endpoint) -> io::Result<Link> {
     Ok(Link::H1(sender))
 }
 
-async fn open_h2(endpoint: &Endpoint) -> io::Result<Arc<Multiplex>> {
-    let stream = TokioIo::new(endpoint.connect().await?);
+async fn open_h2(endpoint: &Endpoint, ends: Ends) -> io::Result<Arc<Multiplex>> {
+    let stream = TokioIo::new(endpoint.connect(ends).await?);
     let handshake = http2::Builder::new(TokioExecutor::new())
         .initial_stream_window_size(H2_STREAM_WINDOW)
         .initial_connection_window_size(H2_CONNECTION_WINDOW)

@@ -1,20 +1,24 @@
 //! The agent's side of the control protocol.
 
+use std::collections::BTreeSet;
 use std::fs;
 use std::io::{self, ErrorKind};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures_util::StreamExt;
 use futures_util::future::join_all;
+use futures_util::stream::FuturesUnordered;
 use ipc::{Channel, DataDir};
 use model::InstanceId;
-use model::routes::{ProxyReply, ProxyRequest, Route, Routes};
+use model::routes::{Findings, Mesh, ProxyReply, ProxyRequest, Route, Routes};
+use model::trial::TrialId;
 use rustix::time::{ClockId, clock_gettime};
 use tokio::sync::Mutex;
 use tokio::time::{sleep, timeout};
 
-use crate::ProxyError;
+use crate::{ProxyError, lock};
 
 const PATIENCE: Duration = Duration::from_secs(5);
 const DRAIN_RETRY: Duration = Duration::from_millis(100);
@@ -27,6 +31,23 @@ pub struct Proxies {
     patience: Duration,
     /// Locked for a whole `publish`, so that tables reach the file and the proxies in order.
     last: Arc<Mutex<Option<Stamp>>>,
+    trials: Arc<std::sync::Mutex<Trials>>,
+}
+
+#[derive(Default)]
+struct Trials {
+    published: BTreeSet<TrialId>,
+    withdrawn: BTreeSet<TrialId>,
+}
+
+/// What the proxies have seen of their trials.
+#[derive(Debug)]
+pub struct Inquiry {
+    pub findings: Vec<Findings>,
+    /// Every live proxy has answered.
+    pub is_complete: bool,
+    /// A canary has been withdrawn since the last inquiry. The next table tells all proxies, also later ones.
+    pub has_withdrawal: bool,
 }
 
 #[derive(Clone)]
@@ -37,7 +58,7 @@ struct Stamp {
 
 impl Proxies {
     pub fn new(data_dir: DataDir) -> Self {
-        Self { data_dir, patience: PATIENCE, last: Arc::default() }
+        Self { data_dir, patience: PATIENCE, last: Arc::default(), trials: Arc::default() }
     }
 
     /// Sets how long `publish` waits for a proxy before it calls it frozen.
@@ -50,13 +71,34 @@ impl Proxies {
     ///
     /// When the table cannot be stored, a proxy that starts later has no routes until the next call.
     pub async fn publish(&self, routes: Vec<Route>) -> Result<(), ProxyError> {
+        self.publish_with(routes, BTreeSet::new()).await
+    }
+
+    /// The same, with trials that go on whether or not a route has them.
+    pub async fn publish_with(
+        &self,
+        routes: Vec<Route>,
+        trials: BTreeSet<TrialId>,
+    ) -> Result<(), ProxyError> {
+        self.publish_in(None, routes, trials).await
+    }
+
+    /// The same, on a node that may be in a cluster.
+    pub async fn publish_in(
+        &self,
+        mesh: Option<Mesh>,
+        routes: Vec<Route>,
+        mut trials: BTreeSet<TrialId>,
+    ) -> Result<(), ProxyError> {
         let mut last = self.last.lock().await;
         let Stamp { generation, boot } = last.clone().map_or_else(|| self.stored_stamp(), Ok)?;
         // Time since boot is never set back and no proxy outlives a boot, so the generation rises
         // across daemons even when the file is lost.
         let generation = generation.saturating_add(1).max(microseconds_since_boot());
         *last = Some(Stamp { generation, boot: boot.clone() });
-        let routes = Routes { generation, boot, routes };
+        trials.extend(routes.iter().filter_map(|route| Some(route.trial.as_ref()?.id.clone())));
+        let withdrawn = lock(&self.trials).keep(&trials);
+        let routes = Routes { generation, boot, routes, trials, withdrawn, mesh };
 
         // A starting proxy binds and then reads. We write and then list, so it cannot miss both.
         let stored = self.store(&routes);
@@ -81,6 +123,39 @@ impl Proxies {
         }
     }
 
+    /// Asks every proxy, and leaves out those that do not answer in time.
+    pub async fn inquire(&self) -> Inquiry {
+        let sockets = self.sockets().ok();
+        let asked = sockets.iter().flatten().map(|socket| async {
+            match timeout(self.patience, call(socket, &ProxyRequest::Evidence)).await.ok()?.ok()? {
+                Some(ProxyReply::Evidence(findings)) => Some(findings),
+                // It is gone, or of a release that knows no trials.
+                _ => Some(Vec::new()),
+            }
+        });
+        let answers = join_all(asked).await;
+        let is_complete = sockets.is_some() && answers.iter().all(Option::is_some);
+        let findings: Vec<_> = answers.into_iter().flatten().flatten().collect();
+        let (mut trials, mut has_withdrawal) = (lock(&self.trials), false);
+        for Findings { trial, .. } in findings.iter().filter(|findings| findings.is_withdrawn) {
+            has_withdrawal |= trials.published.contains(trial) && trials.withdrawn.insert(trial.clone());
+        }
+        Inquiry { findings, is_complete, has_withdrawal }
+    }
+
+    /// Returns once one of the present proxies has a withdrawal that no inquiry has found.
+    pub async fn withdrawal(&self) {
+        let request = ProxyRequest::AwaitWithdrawal(lock(&self.trials).standing());
+        let sockets = self.sockets().unwrap_or_default();
+        let mut answers: FuturesUnordered<_> = sockets.iter().map(|socket| call(socket, &request)).collect();
+        while let Some(answer) = answers.next().await {
+            if let Ok(Some(ProxyReply::Done)) = answer {
+                return;
+            }
+        }
+        std::future::pending().await
+    }
+
     async fn tell_each(&self, request: &ProxyRequest) -> Result<(), ProxyError> {
         for socket in self.sockets()? {
             tell(&socket, request).await?;
@@ -90,7 +165,8 @@ impl Proxies {
 
     fn stored_stamp(&self) -> Result<Stamp, ProxyError> {
         let boot = ipc::boot_id().map_err(ProxyError::BootId)?;
-        let generation = stored_routes(&self.data_dir, &boot).map_or(0, |routes| routes.generation);
+        let Routes { generation, withdrawn, .. } = stored_routes(&self.data_dir, &boot).unwrap_or_default();
+        lock(&self.trials).withdrawn.extend(withdrawn);
         Ok(Stamp { generation, boot })
     }
 
@@ -123,6 +199,19 @@ impl Proxies {
     }
 }
 
+impl Trials {
+    /// Forgets all others, and returns those of them that are withdrawn.
+    fn keep(&mut self, published: &BTreeSet<TrialId>) -> BTreeSet<TrialId> {
+        self.published.clone_from(published);
+        self.withdrawn.retain(|trial| published.contains(trial));
+        self.withdrawn.clone()
+    }
+
+    fn standing(&self) -> BTreeSet<TrialId> {
+        &self.published - &self.withdrawn
+    }
+}
+
 /// The stored table, if it is readable and from this boot.
 pub(crate) fn stored_routes(data_dir: &DataDir, boot: &str) -> Option<Routes> {
     let file = data_dir.routes();
@@ -140,21 +229,28 @@ pub(crate) fn stored_routes(data_dir: &DataDir, boot: &str) -> Option<Routes> {
 /// Succeeds when the proxy has answered `Done`, or is gone.
 async fn tell(socket: &Path, request: &ProxyRequest) -> Result<(), ProxyError> {
     let refused = |reason| ProxyError::Refused { socket: socket.to_owned(), reason };
+    match call(socket, request).await? {
+        None | Some(ProxyReply::Done) => Ok(()),
+        Some(ProxyReply::Refused(reason)) => Err(refused(reason)),
+        Some(other) => Err(refused(format!("unexpected reply {other:?}"))),
+    }
+}
+
+/// `None` when the proxy is gone.
+async fn call(socket: &Path, request: &ProxyRequest) -> Result<Option<ProxyReply>, ProxyError> {
     let mut attempt = 0;
     loop {
         let call = async { Channel::connect(socket).await?.call(request).await };
         let source = match call.await {
-            Ok(ProxyReply::Done) => return Ok(()),
-            Ok(ProxyReply::Refused(reason)) => return Err(refused(reason)),
-            Ok(other) => return Err(refused(format!("unexpected reply {other:?}"))),
+            Ok(reply) => return Ok(Some(reply)),
             Err(error) => error,
         };
         attempt += 1;
         match source.kind() {
-            ErrorKind::NotFound => return Ok(()),
+            ErrorKind::NotFound => return Ok(None),
             ErrorKind::ConnectionRefused => {
                 let _ = fs::remove_file(socket);
-                return Ok(());
+                return Ok(None);
             }
             // It is probably exiting, which the next attempt to connect will prove.
             _ if attempt < CALL_ATTEMPTS => sleep(Duration::from_millis(4u64.pow(attempt - 1))).await,

@@ -37,6 +37,10 @@ pub struct Settings {
     pub brief_idle: Duration,
     /// The same for h2c, where a new connection costs more and servers wait longer.
     pub brief_idle_h2: Duration,
+    /// Another node's proxy that is silent for so long gets nothing new.
+    pub peer_silent: Duration,
+    /// After so long, what is open to it or from it is cut.
+    pub peer_lost: Duration,
 }
 
 impl Default for Settings {
@@ -56,6 +60,8 @@ impl Default for Settings {
             pool_idle: Duration::from_secs(15),
             brief_idle: Duration::from_millis(25),
             brief_idle_h2: Duration::from_millis(500),
+            peer_silent: Duration::from_millis(1_500),
+            peer_lost: Duration::from_secs(10),
         }
     }
 }

@@ -5,12 +5,14 @@ use std::time::Duration;
 use bytes::Bytes;
 use model::port::AppProtocol;
 use tokio::io::AsyncReadExt;
-use tokio::net::TcpStream;
 use tokio::time::{Instant, sleep, timeout, timeout_at};
 
 use crate::client::Client;
-use crate::lease::{Lease, Outcome};
+use crate::lease::Admission;
+use crate::outlet::Outlet;
 use crate::port::{Habit, Port};
+use crate::preamble::Ends;
+use crate::splitter::Ask;
 
 pub const H2_PREFACE: &[u8] = b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n";
 const READ_BYTES: usize = 512;
@@ -25,13 +27,7 @@ pub enum Spoken {
     Http1,
     Http2,
     /// With the connection that was opened to see whether the backend speaks first.
-    Tcp(Option<Probe>),
-}
-
-pub struct Probe {
-    pub lease: Lease,
-    pub stream: TcpStream,
-    pub greeting: Vec<u8>,
+    Tcp(Option<Outlet>),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -45,7 +41,7 @@ enum Guess {
 }
 
 /// Leaves all the client's bytes unread. `None` means that the connection is to be closed.
-pub async fn sniff(client: &mut Client, port: &Port) -> Option<Spoken> {
+pub async fn sniff(client: &mut Client, port: &Port, ends: Ends) -> Option<Spoken> {
     let limit = match port.protocol() {
         Some(AppProtocol::Tcp) => return Some(Spoken::Tcp(None)),
         Some(_) => port.settings.idle,
@@ -56,7 +52,7 @@ pub async fn sniff(client: &mut Client, port: &Port) -> Option<Spoken> {
     tokio::select! {
         biased;
         read = timeout(limit, client.read_buf(&mut first)) => read.ok()?.ok()?,
-        () = server_speaks_first(port, &mut probe) => return Some(Spoken::Tcp(probe)),
+        () = server_speaks_first(port, ends, &mut probe) => return Some(Spoken::Tcp(probe)),
     };
     if first.is_empty() {
         // A client may close its half at once and still want a greeting.
@@ -64,7 +60,7 @@ pub async fn sniff(client: &mut Client, port: &Port) -> Option<Spoken> {
         return wants_greeting.then_some(Spoken::Tcp(probe));
     }
     // Kept any longer, the probe would hold up a drain.
-    let probe = probe.filter(|probe| guess(&first) == Guess::Other && !probe.lease.endpoint.pool.is_closed());
+    let probe = probe.filter(|probe| guess(&first) == Guess::Other && !probe.has_left_routes());
     let guess = read_until_known(client, port, &mut first).await?;
     client.unread(Bytes::from(first));
     Some(match (port.protocol(), guess) {
@@ -131,7 +127,7 @@ pub fn is_h2_settings(bytes: &[u8]) -> bool {
 /// Returns once the connection is known to be plain TCP although the client has said nothing.
 ///
 /// Nothing has passed over a probe, so it is dropped whenever the port changes, and made anew.
-async fn server_speaks_first(port: &Port, probe: &mut Option<Probe>) {
+async fn server_speaks_first(port: &Port, ends: Ends, probe: &mut Option<Outlet>) {
     loop {
         let changed = port.changed();
         match port.protocol() {
@@ -140,13 +136,13 @@ async fn server_speaks_first(port: &Port, probe: &mut Option<Probe>) {
             None => tokio::select! {
                 biased;
                 () = changed => *probe = None,
-                () = Box::pin(await_greeting(port, probe)) => return,
+                () = Box::pin(await_greeting(port, ends, probe)) => return,
             },
         }
     }
 }
 
-async fn await_greeting(port: &Port, probe: &mut Option<Probe>) {
+async fn await_greeting(port: &Port, ends: Ends, probe: &mut Option<Outlet>) {
     let habit = port.habit();
     let turn = match habit {
         Habit::SpeaksFirst => None,
@@ -159,14 +155,14 @@ async fn await_greeting(port: &Port, probe: &mut Option<Probe>) {
             port.probes.acquire().await.ok()
         }
     };
-    while let Some(opened) = open_probe(port, habit).await {
-        let Probe { lease, stream, greeting } = probe.insert(opened);
-        if let Ok(1..) = stream.read_buf(greeting).await {
+    while let Some(opened) = open_probe(port, ends, habit).await {
+        let outlet = probe.insert(opened);
+        if let Ok(1..) = outlet.read_greeting().await {
             // An HTTP server may also speak first: a 408 for our silence, or its h2 settings.
-            if !greeting.starts_with(b"HTTP/") && !is_h2_settings(greeting) {
+            if !outlet.greeting.starts_with(b"HTTP/") && !is_h2_settings(&outlet.greeting) {
                 return port.set_habit(Habit::SpeaksFirst);
             }
-            lease.endpoint.mark_http();
+            outlet.mark_http();
             port.set_habit(Habit::Http);
         }
         *probe = None;
@@ -180,19 +176,22 @@ async fn await_greeting(port: &Port, probe: &mut Option<Probe>) {
 }
 
 /// `None` when there is no backend worth asking.
-async fn open_probe(port: &Port, habit: Habit) -> Option<Probe> {
+async fn open_probe(port: &Port, ends: Ends, habit: Habit) -> Option<Outlet> {
     loop {
-        let Some(mut lease) = port.try_admit(Instant::now()) else {
-            sleep(port.next_retry().filter(|_| habit != Habit::SpeaksFirst)?).await;
+        let now = Instant::now();
+        let Some(admission) = port.try_admit(Ask::Connection, now) else {
+            sleep(port.next_retry(now).filter(|_| habit != Habit::SpeaksFirst)?).await;
             continue;
         };
-        lease.outcome = Outcome::Probed;
-        if lease.endpoint.speaks_http() && habit != Habit::SpeaksFirst {
+        let speaks_http = match &admission {
+            Admission::Here(lease) => lease.endpoint.speaks_http(),
+            Admission::There(passage) => passage.endpoint.speaks_http(),
+        };
+        if speaks_http && habit != Habit::SpeaksFirst {
             return None;
         }
-        match lease.endpoint.connect().await {
-            Ok(stream) => return Some(Probe { lease, stream, greeting: Vec::new() }),
-            Err(error) => lease.endpoint.mark_unreachable(&error),
+        if let Some(outlet) = Outlet::open(admission, ends, true).await {
+            return Some(outlet);
         }
     }
 }

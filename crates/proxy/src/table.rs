@@ -6,9 +6,12 @@ use std::sync::{Arc, Weak};
 use model::InstanceId;
 use model::port::Listen;
 use model::routes::Routes;
+use tls::IdentityFile;
 
 use crate::Settings;
+use crate::comparisons::Comparisons;
 use crate::gauge::Gauge;
+use crate::mesh::Mesh;
 use crate::port::Port;
 
 pub struct Table {
@@ -17,11 +20,20 @@ pub struct Table {
     ports: HashMap<Listen, Arc<Port>>,
     /// A gauge lives while its instance is routed or busy, so one that comes back finds its count.
     in_flight: HashMap<InstanceId, Weak<Gauge>>,
+    mesh: Arc<Mesh>,
+    pub comparisons: Comparisons,
 }
 
 impl Table {
-    pub fn new(settings: Arc<Settings>) -> Self {
-        Self { settings, generation: None, ports: HashMap::new(), in_flight: HashMap::new() }
+    pub fn new(settings: Arc<Settings>, identity: IdentityFile) -> Self {
+        Self {
+            mesh: Arc::new(Mesh::new(settings.clone(), identity)),
+            settings,
+            generation: None,
+            ports: HashMap::new(),
+            in_flight: HashMap::new(),
+            comparisons: Comparisons::default(),
+        }
     }
 
     pub fn port(&mut self, listen: Listen) -> Arc<Port> {
@@ -37,15 +49,25 @@ impl Table {
             return Err(format!("routes of generation {} are older than {newer}", table.generation));
         }
         self.generation = Some(table.generation);
+        self.comparisons.apply(table);
+        let (mesh, traffic_port) = (self.mesh.clone(), table.mesh.as_ref().map(|mesh| mesh.listen));
+        mesh.apply(table.mesh.as_ref(), |instance| self.gauge(instance));
+        if let Some(listen) = traffic_port {
+            self.port(listen);
+        }
         for route in &table.routes {
-            self.port(route.listen).set_route(Some(route), |instance| self.gauge(instance));
+            let comparison = self.comparisons.of(route);
+            self.port(route.listen)
+                .set_route(Some(route), comparison, Some(&mesh), |instance| self.gauge(instance));
         }
         let routed: HashSet<Listen> = table.routes.iter().map(|route| route.listen).collect();
         self.ports.retain(|listen, port| {
+            let is_for_peers = Some(*listen) == traffic_port;
+            port.set_mesh(is_for_peers.then(|| mesh.clone()));
             if !routed.contains(listen) {
-                port.set_route(None, |_| Arc::default());
+                port.set_route(None, None, None, |_| Arc::default());
             }
-            routed.contains(listen) || Arc::strong_count(port) > 1
+            is_for_peers || routed.contains(listen) || Arc::strong_count(port) > 1
         });
         self.in_flight.retain(|_, gauge| gauge.strong_count() > 0);
         Ok(())

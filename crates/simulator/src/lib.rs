@@ -1,20 +1,28 @@
-//! Runs the real planner and the real resolver on a fake clock, store, link and machine.
+//! Runs the real planner, resolver and judge on a fake clock, store, link and machine.
 //!
 //! A [`World`] checks the rules of a rollout at every stored step and panics when one is broken, so
 //! each scenario tests them as well as what it asserts. [`seeded`] makes up worlds from a seed.
+//! [`cluster`] does the same on several nodes.
 
 mod agent;
+mod check_runs;
 mod checks;
+pub mod cluster;
 mod file;
+mod hook_driver;
 mod link;
 mod machine;
 mod manager;
+mod proxy;
+mod script;
 pub mod seeded;
 mod user;
 mod workload;
 mod world;
 
+pub use check_runs::CheckProcess;
 pub use file::{Service, job, name, server, worker};
 pub use manager::Request;
-pub use workload::{Behaviour, Fate, Process};
+pub use script::{Config, HookProcess, Outcome, Script};
+pub use workload::{Answers, Behaviour, Fate, Process};
 pub use world::{Fault, World};

@@ -7,10 +7,13 @@ use agent::resolver::Readiness;
 use model::instance::{Exit, Instance};
 use model::routes::Route;
 use model::spec::{Completion, Launch};
-use model::{InstanceId, Millis, SlotKey, SlotName, Timestamp};
+use model::{Generation, InstanceId, Millis, SlotKey, SlotName, Timestamp};
 
-use crate::file::command;
-use crate::{Behaviour, Fate, Process};
+use crate::checks::Told;
+use crate::file::{command, config};
+use crate::hook_driver::HookRuns;
+use crate::proxy::Proxy;
+use crate::{Behaviour, Config, Fate, Process, Service};
 
 #[derive(Default)]
 pub(crate) struct Machine {
@@ -20,7 +23,10 @@ pub(crate) struct Machine {
     pub processes: Vec<Process>,
     /// Starts that made no process.
     pub refusals: Vec<(SlotName, Arc<Launch>, Timestamp)>,
+    pub hooks: HookRuns,
+    pub told: Told,
     pub routes: Vec<Route>,
+    pub proxy: Proxy,
     pub supervisor_back_at: Timestamp,
     /// Those that the supervisor has not been told to forget, as indexes into `processes`.
     known: BTreeMap<InstanceId, usize>,
@@ -28,6 +34,14 @@ pub(crate) struct Machine {
 }
 
 impl Machine {
+    /// A release behaves as the first file that names it says.
+    pub fn learn(&mut self, service: &Service) {
+        self.behaviours.entry(command(&service.spec.launch).to_vec()).or_insert(service.behaviour);
+        for (command, script) in &service.scripts {
+            self.hooks.scripts.entry(command.clone()).or_insert(*script);
+        }
+    }
+
     pub fn process(&self, id: &InstanceId) -> Option<&Process> {
         self.known.get(id).map(|&index| &self.processes[index])
     }
@@ -53,6 +67,7 @@ impl Machine {
             return false;
         }
         let started_up = (fate != Fate::NeverReady).then_some(now + behaviour.startup);
+        let ready_at = if Readiness::of(launch, None) == Readiness::Running { Some(now) } else { started_up };
         let mut process = Process {
             id: id.clone(),
             pid: 1000 + self.processes.len() as u32,
@@ -61,7 +76,10 @@ impl Machine {
             launch: launch.clone(),
             behaviour,
             started_at: now,
-            ready_at: if Readiness::of(launch, None) == Readiness::Running { Some(now) } else { started_up },
+            ready_at,
+            proving_since: ready_at,
+            written: config(launch).cloned(),
+            loaded: config(launch).cloned(),
             unhealthy_at: None,
             well_again_at: None,
             is_routed: false,
@@ -91,7 +109,44 @@ impl Machine {
         let ran = self.processes.iter().map(|process| (process.slot(), &process.launch));
         let tried = ran.chain(self.refusals.iter().map(|(slot, launch, _)| (slot, launch)));
         let earlier = tried.filter(|(other, tried)| *other == slot && command(tried) == command(launch));
-        if is_chosen && earlier.count() < behaviour.times { behaviour.fate } else { Fate::Good }
+        match Config::of(config(launch)) {
+            Config::Rejected => Fate::Exits { code: 1, after: Millis(3) },
+            Config::Harmful => Fate::NeverReady,
+            Config::Good if is_chosen && earlier.count() < behaviour.times => behaviour.fate,
+            Config::Good => Fate::Good,
+        }
+    }
+
+    /// Follows an instance that a pin has taken over.
+    pub fn follow_reload(&mut self, id: &InstanceId, instance: &Instance, launch: &Arc<Launch>) {
+        let Some(process) = self.known.get(id).map(|&index| &mut self.processes[index]) else { return };
+        if process.pin != instance.pin {
+            assert!(process.launch.reloads_into(launch), "reload: {id} cannot go on under that launch");
+            (process.pin, process.attempt, process.launch) = (instance.pin, instance.attempt, launch.clone());
+        }
+        process.proving_since = instance.proving_since();
+    }
+
+    pub fn rewrite(&mut self, id: &InstanceId) {
+        if let Some(process) = self.known.get(id).map(|&index| &mut self.processes[index]) {
+            process.written = config(&process.launch).cloned();
+        }
+    }
+
+    /// Has a process read its config again.
+    pub fn load_config(&mut self, id: &InstanceId, now: Timestamp) -> Config {
+        let Some(process) = self.known.get(id).map(|&index| &mut self.processes[index]) else {
+            return Config::Good;
+        };
+        let config = Config::of(process.written.as_ref());
+        if config != Config::Rejected {
+            process.loaded.clone_from(&process.written);
+        }
+        if config == Config::Harmful {
+            process.unhealthy_at = Some(process.unhealthy_at.map_or(now, |at| at.min(now)));
+            (process.well_again_at, process.is_unlucky) = (None, true);
+        }
+        config
     }
 
     pub fn stop(&mut self, id: &InstanceId, signal: i32, grace: Millis, now: Timestamp) {
@@ -119,7 +174,9 @@ impl Machine {
             process.exit = Some((Exit::Unknown, process.ended_at().min(now)));
             (process.is_unlucky, process.is_routed) = (true, false);
         }
+        self.hooks.reboot(now);
         self.routes.clear();
+        self.proxy.restart(now);
     }
 
     pub fn forget(&mut self, id: InstanceId) {
@@ -127,9 +184,14 @@ impl Machine {
         self.forgotten.insert(id);
     }
 
-    /// The slot's instances count from 1 again.
+    /// The slot's instances count from 1 again, and after `down` so do pins.
     pub fn forget_slot(&mut self, key: &SlotKey) {
         self.forgotten.retain(|id| id.key != *key);
+        self.processes
+            .iter_mut()
+            .filter(|process| process.id.key == *key)
+            .for_each(|process| process.pin = Generation(0));
+        self.hooks.forget_slot(key);
     }
 
     pub fn publish(&mut self, routes: Vec<Route>, now: Timestamp) {

@@ -9,6 +9,7 @@ use model::wait::Wait;
 use model::{ServiceName, Timestamp};
 use planner::{Change, Command, Heard, Proposal, StackState, Step};
 
+use crate::check_runs::CheckRuns;
 use crate::checks::{Checks, Scene};
 use crate::machine::Machine;
 use crate::name;
@@ -31,6 +32,7 @@ pub(crate) struct Manager {
     pub requests: VecDeque<Request>,
     pub answer: Option<Result<Accepted, ApiError>>,
     pub checks: Checks,
+    pub check_runs: CheckRuns,
     pub tracing: bool,
     ports_chosen: u16,
 
@@ -54,6 +56,7 @@ impl Manager {
             requests: VecDeque::new(),
             answer: None,
             checks: Checks::default(),
+            check_runs: CheckRuns::default(),
             tracing,
             ports_chosen: 0,
             working: state,
@@ -72,6 +75,7 @@ impl Manager {
         (self.heard, self.wake_at) = (Heard::default(), None);
         (self.has_full_report, self.asked_for_requests) = (false, false);
         self.outbox.clear();
+        self.check_runs.start_over();
     }
 
     pub fn turn(&mut self, now: Timestamp) {
@@ -85,11 +89,19 @@ impl Manager {
 
     pub fn receive(&mut self, report: Report, machine: &Machine, now: Timestamp) -> Result<(), Crashed> {
         for key in &report.forgotten {
-            self.heard.slots.remove(&key.slot);
+            self.heard.forget(model::NodeId::FIRST, &key.slot);
         }
-        self.heard.slots.extend(report.slots.into_iter().map(|slot| (slot.key.slot.clone(), slot)));
+        report.slots.into_iter().for_each(|slot| self.heard.hear(model::NodeId::FIRST, slot));
+        for mut trial in report.trials {
+            if let Some(before) = self.heard.trials.remove(&trial.id.service).filter(|old| old.id == trial.id)
+            {
+                trial.evidence = before.evidence.into_iter().chain(trial.evidence).collect();
+            }
+            self.heard.trials.insert(trial.id.service.clone(), trial);
+        }
+        self.heard.checks = self.check_runs.results(now);
         if !std::mem::replace(&mut self.has_full_report, true) {
-            self.outbox.push(ToAgent::Assign(planner::all_assignments(&self.working)));
+            self.outbox.push(ToAgent::Assign(planner::assignments_of(&self.working, model::NodeId::FIRST)));
         }
         let Some(as_of) = report.as_of else { return Ok(()) };
         self.heard.as_of = as_of;
@@ -104,9 +116,10 @@ impl Manager {
 
     fn answer(&mut self, request: Request, machine: &Machine, now: Timestamp) -> Result<(), Crashed> {
         let Request::Command(command) = request else {
-            let steps = planner::remove(&mut self.working, &self.heard, false, now);
+            let steps = planner::remove(&mut self.working, &self.heard, Default::default(), now);
             return self.store(&steps, machine, now);
         };
+        let promoting = if let Command::Promote(request) = &command { Some(request.clone()) } else { None };
         let proposal = match self.propose(command) {
             Ok(proposal) => proposal,
             Err(error) => {
@@ -117,7 +130,10 @@ impl Manager {
         };
         let plan = proposal.plan.clone();
         let (rollout, steps) = planner::accept(&mut self.working, &self.heard, proposal, now);
-        self.store(&steps, machine, now)?;
+        self.checks.trials.promoting = promoting;
+        let stored = self.store(&steps, machine, now);
+        self.checks.trials.promoting = None;
+        stored?;
         self.answer = Some(Ok(Accepted { rollout, plan }));
         Ok(())
     }
@@ -137,21 +153,27 @@ impl Manager {
     }
 
     fn pass(&mut self, machine: &Machine, now: Timestamp) -> Result<(), Crashed> {
+        planner::catch_up(&mut self.working, &mut self.heard);
         let pass = planner::pass(&mut self.working, &self.heard, now);
         self.store(&pass.steps, machine, now)?;
         if !pass.steps.is_empty() {
             let again = planner::pass(&mut self.working, &self.heard, now);
             assert_eq!(again.steps, [], "idle pass: a pass with nothing new wrote something");
             assert_eq!(again.wake_at, pass.wake_at, "idle pass: it asks to be woken at another time");
+            assert_eq!(again.checks, pass.checks, "idle pass: it asks for other checks");
         }
-        (self.waits, self.wake_at) = (pass.waits, pass.wake_at);
-        let vacant: Vec<_> = self.heard.to_forget(&self.working).map(|report| report.key.clone()).collect();
+        self.check_runs.follow(pass.checks, &self.working, machine, now);
+        self.wake_at = pass.wake_at.into_iter().chain(self.check_runs.wake_at(now)).min();
+        self.waits = pass.waits;
+        let vacant: Vec<_> =
+            self.heard.to_forget(&self.working).map(|(_, report)| report.key.clone()).collect();
         if !vacant.is_empty() {
             self.outbox.push(ToAgent::Forget(vacant));
         }
         if pass.removed {
             self.trace(now, format_args!("the stack is removed"));
             assert_eq!(machine.alive(now).count(), 0, "leak: the stack is removed while a process runs");
+            assert_eq!(machine.hooks.alive(now).count(), 0, "leak: the stack is removed while a hook runs");
             self.working = StackState::new(self.working.stack.name.clone());
             (self.stored, self.checks) = (self.working.clone(), Checks::default());
         }
@@ -167,13 +189,16 @@ impl Manager {
                 }
                 self.stored.apply(change.clone());
             }
-            self.checks.step(&before, Scene { state: &self.stored, heard: &self.heard, machine, now });
+            let check_runs = &self.check_runs.all;
+            self.checks
+                .step(&before, Scene { state: &self.stored, heard: &self.heard, check_runs, machine, now });
             self.steps_stored += 1;
             if self.crash_at_step.take_if(|at| *at <= self.steps_stored).is_some() {
                 return Err(Crashed);
             }
         }
         let assignments = planner::assignments(&self.working, steps);
+        let assignments: Vec<_> = assignments.into_iter().map(|(_, assignment)| assignment).collect();
         if !assignments.is_empty() {
             self.outbox.push(ToAgent::Assign(assignments));
         }
@@ -189,8 +214,7 @@ impl Manager {
 
     pub fn trace(&self, now: Timestamp, what: std::fmt::Arguments) {
         if self.tracing {
-            let ms = now.since(crate::world::EPOCH).0;
-            println!("{:>5}.{:03}  {what}", ms / 1000, ms % 1000);
+            crate::world::trace(now, what);
         }
     }
 }

@@ -1,38 +1,27 @@
 //! What a person can ask of a world, and see in it.
 
-use model::api::{Accepted, ApiError, Plan, RollbackRequest, ScaleRequest, SlotsRequest, Steer, UpRequest};
+use model::api::{
+    Accepted, ApiError, CanaryStatus, Plan, PromoteRequest, RollbackRequest, ScaleRequest, SlotsRequest,
+    Steer, UpRequest,
+};
+use model::hook::HookName;
+use model::hook_run::{ActionOrder, ActionState, FailedHook, SlotOrder};
+use model::node::{SlotReport, ToAgent};
 use model::rollout::{Rollout, RolloutKind};
 use model::routes::Route;
-use model::spec::StackSpec;
+use model::trial::Split;
 use model::{RevisionNumber, SlotName, SlotNumber, Timestamp};
 use planner::{Command, Heard, StackState};
 
-use crate::file::command;
-use crate::{Behaviour, Fault, Process, Request, Service, World, name};
+use crate::file::{command, up_request};
+use crate::{Behaviour, CheckProcess, Fault, HookProcess, Process, Request, Script, Service, World, name};
 
 /// Commands. Those that return a number wait for the outcome, and return its exit code.
 impl World {
     /// Makes the file's releases known to the machine.
     pub fn request(&mut self, file: &[&Service]) -> UpRequest {
-        for service in file {
-            self.machine
-                .behaviours
-                .entry(command(&service.spec.launch).to_vec())
-                .or_insert(service.behaviour);
-        }
-        let services = file.iter().map(|service| (service.name.clone(), service.spec.clone())).collect();
-        UpRequest {
-            request: self.request_id(),
-            spec: StackSpec { services, stop_first_parallelism: 1 },
-            services: Vec::new(),
-            no_deps: false,
-            force_recreate: false,
-            remove_orphans: false,
-            paused: false,
-            files: Default::default(),
-            engine: None,
-            inactive: Vec::new(),
-        }
+        file.iter().for_each(|service| self.machine.learn(service));
+        up_request(file, self.request_id())
     }
 
     fn request_id(&mut self) -> Option<String> {
@@ -54,12 +43,34 @@ impl World {
 
     pub fn slots_command(&mut self, kind: RolloutKind, services: &[&str], slots: Option<&str>) -> Command {
         let services = services.iter().map(|service| name(service)).collect();
-        Command::Slots(kind, SlotsRequest { request: self.request_id(), services, slots: slots.map(name) })
+        Command::Slots(
+            kind,
+            SlotsRequest { request: self.request_id(), services, slots: slots.map(name), stop_grace: None },
+        )
     }
 
     pub fn slots(&mut self, kind: RolloutKind, services: &[&str], slots: Option<&str>) -> u8 {
         let command = self.slots_command(kind, services, slots);
         self.run(command)
+    }
+
+    pub fn promote_command(&mut self, services: &[&str], all: bool) -> Command {
+        let services = services.iter().map(|service| name(service)).collect();
+        Command::Promote(PromoteRequest { request: self.request_id(), services, all })
+    }
+
+    pub fn promote(&mut self, services: &[&str], all: bool) -> u8 {
+        let command = self.promote_command(services, all);
+        self.run(command)
+    }
+
+    /// Sets a service's traffic. It is rounded down to tens.
+    pub fn load(&mut self, service: &str, per_second: u32) {
+        match per_second / 10 {
+            0 => self.machine.proxy.load.remove(&name(service)),
+            burst => self.machine.proxy.load.insert(name(service), burst),
+        };
+        self.machine.proxy.report_at = Some(self.now);
     }
 
     pub fn steer(&mut self, steer: Steer) -> u8 {
@@ -134,6 +145,40 @@ impl World {
         self.machine.behaviours.insert(vec![service.to_owned(), release.to_owned()], behaviour);
     }
 
+    /// Makes every hook of this kind pass from its next run on, as when what it needs has been mended.
+    pub fn mend(&mut self, hook: &HookName) {
+        let scripts = self.machine.hooks.scripts.iter_mut().filter(|(command, _)| command[0] == hook.key());
+        scripts.for_each(|(_, script)| *script = Script { outcome: crate::Outcome::Passes, ..*script });
+    }
+
+    /// `resolved`, without waiting. Like every order, it is lost if the link is broken.
+    pub fn resolve(&mut self, service: &str, slot: u32, retry: bool) {
+        if let Some(run) = self.failed_hook(service, slot).map(|failed| failed.run) {
+            self.order(service, slot, SlotOrder::Resolve { run, retry });
+        }
+    }
+
+    /// `action`, without waiting. It is sent twice, as by a client that got no answer.
+    pub fn act(&mut self, service: &str, slot: u32, action: &str) -> String {
+        let request = self.request_id().unwrap_or_default();
+        let order = ActionOrder {
+            definition: None,
+            request: request.clone(),
+            action: name(action),
+            arguments: vec![request.clone()],
+            at_once: false,
+        };
+        self.order(service, slot, SlotOrder::Act(order.clone()));
+        self.order(service, slot, SlotOrder::Act(order));
+        request
+    }
+
+    pub fn order(&mut self, service: &str, slot: u32, order: SlotOrder) {
+        if let Some(report) = self.report(service, slot).filter(|_| self.link.broken_until.is_none()) {
+            self.link.to_agent.send(ToAgent::Order(report.key.clone(), order), self.now);
+        }
+    }
+
     pub fn exit(&mut self, service: &str, slot: u32, code: i32) {
         self.inject(Fault::Exit(SlotName { service: name(service), number: SlotNumber(slot) }, code));
     }
@@ -158,8 +203,58 @@ impl World {
         self.manager.steps_stored
     }
 
+    pub fn agent_steps(&self) -> usize {
+        self.agent.steps
+    }
+
+    pub fn report(&self, service: &str, slot: u32) -> Option<&SlotReport> {
+        self.heard().slots.get(&SlotName { service: name(service), number: SlotNumber(slot) })
+    }
+
+    pub fn failed_hook(&self, service: &str, slot: u32) -> Option<&FailedHook> {
+        self.report(service, slot)?.hooks.failed.as_ref()
+    }
+
+    pub fn action(&self, service: &str, slot: u32, request: &str) -> Option<&ActionState> {
+        let mut actions = self.report(service, slot)?.hooks.actions.iter();
+        actions.find(|action| action.request == request).map(|action| &action.state)
+    }
+
+    /// Every run of a hook so far, oldest first.
+    pub fn hook_runs(&self, hook: &HookName) -> Vec<HookProcess> {
+        self.machine.hooks.all.iter().filter(|run| run.hook == *hook).cloned().collect()
+    }
+
+    /// The same, by slot and release: "1:v1 2:v1 1:v2".
+    pub fn ran(&self, hook: &HookName) -> String {
+        let label = |run: &HookProcess| format!("{}:{}", run.slot().number, run.release());
+        self.hook_runs(hook).iter().map(label).collect::<Vec<_>>().join(" ")
+    }
+
     pub fn routes(&self) -> &[Route] {
         &self.machine.routes
+    }
+
+    /// As `status` shows it.
+    pub fn canary(&self, service: &str) -> Option<CanaryStatus> {
+        let rollout = self.rollout();
+        let service = rollout.services.iter().find(|each| each.name.as_str() == service)?;
+        planner::progress(self.state(), self.heard(), rollout, service).canary
+    }
+
+    /// How the proxy is told to split a service's traffic.
+    pub fn split(&self, service: &str) -> Option<Split> {
+        self.machine.proxy.trial(&name(service)).map(|trial| trial.split)
+    }
+
+    /// The requests to the baseline and to the canary since that last changed.
+    pub fn sent(&self, service: &str) -> [u32; 2] {
+        self.machine.proxy.sent.get(&name(service)).copied().unwrap_or_default()
+    }
+
+    /// Every run of a canary's check so far, oldest first.
+    pub fn check_runs(&self) -> &[CheckProcess] {
+        &self.manager.check_runs.all
     }
 
     /// The latest.

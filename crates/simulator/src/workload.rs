@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use model::instance::Exit;
 use model::spec::Launch;
-use model::{Generation, InstanceId, Millis, SlotName, Timestamp};
+use model::{Digest, Generation, InstanceId, Millis, SlotName, Timestamp};
 
 use crate::file::command;
 
@@ -21,6 +21,19 @@ pub struct Behaviour {
     pub slots: u32,
     /// Only so many starts in a slot meet the fate.
     pub times: usize,
+    /// Of its requests, in every slot.
+    pub percent_errors: u8,
+    pub answers: Answers,
+}
+
+/// How the runs of a canary's check go. They count from 1.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Answers {
+    Pass,
+    FailFrom(u32),
+    NoneFrom(u32),
+    /// The others give no answer.
+    OneIn(u32),
 }
 
 /// Times count from the start of the process.
@@ -52,6 +65,8 @@ impl Behaviour {
         fate: Fate::Good,
         slots: u32::MAX,
         times: usize::MAX,
+        percent_errors: 0,
+        answers: Answers::Pass,
     };
     pub const CRASHES: Self = Self::dies_after(12);
     pub const NEVER_READY: Self = Self { fate: Fate::NeverReady, ..Self::GOOD };
@@ -70,6 +85,14 @@ impl Behaviour {
         Self { fate: Fate::TurnsUnhealthy { after: Millis(ms) }, ..Self::GOOD }
     }
 
+    pub const fn fails_requests(percent_errors: u8) -> Self {
+        Self { percent_errors, ..Self::GOOD }
+    }
+
+    pub const fn answers(answers: Answers) -> Self {
+        Self { answers, ..Self::GOOD }
+    }
+
     pub fn in_slots(self, slots: &[u32]) -> Self {
         Self { slots: slots.iter().map(|slot| 1 << slot).sum(), ..self }
     }
@@ -84,12 +107,18 @@ impl Behaviour {
 pub struct Process {
     pub id: InstanceId,
     pub pid: u32,
+    /// This, `attempt` and `launch` follow a reload.
     pub pin: Generation,
     pub attempt: u32,
     pub launch: Arc<Launch>,
     pub behaviour: Behaviour,
     pub started_at: Timestamp,
     pub ready_at: Option<Timestamp>,
+    /// When it was first ready under `launch`.
+    pub proving_since: Option<Timestamp>,
+    /// Its config as it is on disk, and as the process last read it.
+    pub written: Option<Digest>,
+    pub loaded: Option<Digest>,
     pub unhealthy_at: Option<Timestamp>,
     pub well_again_at: Option<Timestamp>,
     pub is_routed: bool,

@@ -14,6 +14,11 @@ pub(crate) const EPOCH: Timestamp = Timestamp(1_700_000_000_000);
 /// Far more than any deadline that a scenario or a seed sets.
 const PATIENCE: Millis = Millis::seconds(3 * 3600);
 
+pub(crate) fn trace(now: Timestamp, what: std::fmt::Arguments) {
+    let ms = now.since(EPOCH).0;
+    println!("{:>5}.{:03}  {what}", ms / 1000, ms % 1000);
+}
+
 #[derive(Clone, Debug)]
 pub enum Fault {
     /// The daemon dies now, and is away for this long.
@@ -23,6 +28,13 @@ pub enum Fault {
         steps: usize,
         away: Millis,
     },
+    /// The same, counting the agent's steps: each store of a record, and each act whose result is not yet stored.
+    DaemonDiesAfterAgentSteps {
+        steps: usize,
+        away: Millis,
+    },
+    /// The slot's hook gets a SIGTERM that the agent did not send.
+    HookIsSignalled(SlotName),
     /// The slot's oldest process exits with this code.
     Exit(SlotName, i32),
     /// What is on the link is lost, and nothing passes for this long.
@@ -32,6 +44,10 @@ pub enum Fault {
     /// Nothing starts or stops, no exit is heard of, and so the agent cannot vouch for the time.
     SupervisorIsAway(Millis),
     Reboot(Millis),
+    /// What it has seen of a trial and not yet told is lost.
+    ProxyRestarts,
+    /// It serves on, but no report of a trial comes for this long.
+    ProxyIsSilent(Millis),
 }
 
 /// One stack on one machine.
@@ -43,8 +59,10 @@ pub struct World {
     pub(crate) link: Link,
     pub(crate) requests_sent: u64,
     daemon_back_at: Option<Timestamp>,
+    has_rebooted: bool,
     away_after_crash: Millis,
     processes_checked: usize,
+    hooks_checked: usize,
 }
 
 impl Default for World {
@@ -64,8 +82,10 @@ impl World {
             link: Link::default(),
             requests_sent: 0,
             daemon_back_at: None,
+            has_rebooted: false,
             away_after_crash: Millis::ZERO,
             processes_checked: 0,
+            hooks_checked: 0,
         }
     }
 
@@ -81,13 +101,21 @@ impl World {
                 self.manager.crash_at_step = Some(self.manager.steps_stored + steps);
                 self.away_after_crash = away;
             }
+            Fault::DaemonDiesAfterAgentSteps { steps, away } => {
+                self.agent.crash_at_step = Some(self.agent.steps + steps);
+                self.away_after_crash = away;
+            }
+            Fault::HookIsSignalled(slot) => self.machine.hooks.signal(&slot, now),
             Fault::Exit(slot, code) => self.machine.kill(&slot, Exit::Code(code), now),
             Fault::LinkBreaks(length) => self.link.break_until(now + length),
             Fault::ReportsAreLate(by) => self.link.to_manager.stalled_until = now + by,
             Fault::AssignmentsAreLate(by) => self.link.to_agent.stalled_until = now + by,
             Fault::SupervisorIsAway(length) => self.machine.supervisor_back_at = now + length,
+            Fault::ProxyRestarts => self.machine.proxy.restart(now),
+            Fault::ProxyIsSilent(length) => self.machine.proxy.silent_until = now + length,
             Fault::Reboot(away) => {
                 self.machine.reboot(now);
+                self.has_rebooted = true;
                 self.crash(away);
             }
         }
@@ -129,16 +157,20 @@ impl World {
 
     fn next_time(&self) -> Option<Timestamp> {
         let manager = self.manager.wake_at.filter(|_| self.link.broken_until.is_none());
-        let times = [self.agent.wake_at, manager, self.link.wake_at()];
+        let times = [self.agent.wake_at, manager, self.link.wake_at(), self.machine.proxy.wake_at()];
         self.daemon_back_at.or(times.into_iter().flatten().min()).map(|next| next.max(self.now))
     }
 
     /// Does all that is due at this instant.
     fn turn(&mut self) {
         let now = self.now;
+        self.machine.proxy.serve(&self.machine.routes, &self.machine.processes, now);
         if self.daemon_back_at.take_if(|at| *at <= now).is_some() {
             self.trace(format_args!("the daemon is back"));
-            self.agent.start_over();
+            if std::mem::take(&mut self.has_rebooted) {
+                self.agent.note_reboot(now);
+            }
+            self.agent.recover();
         }
         if self.daemon_back_at.is_some() {
             return;
@@ -148,10 +180,14 @@ impl World {
             self.manager.start_over();
         }
         while let Some(message) = self.link.to_agent.receive(now) {
-            self.agent.receive(message, &mut self.machine);
+            self.agent.receive(message, &mut self.machine, now);
         }
         let report = self.agent.turn(&mut self.machine, now);
         self.check_machine();
+        let Ok(report) = report else {
+            self.trace(format_args!("! the daemon dies after the agent's step {}", self.agent.steps));
+            return self.crash(self.away_after_crash);
+        };
         if self.link.broken_until.is_some() {
             return;
         }
@@ -171,13 +207,31 @@ impl World {
     }
 
     fn check_machine(&mut self) {
-        let Manager { stored, heard, checks, .. } = &self.manager;
-        let scene = Scene { state: stored, heard, machine: &self.machine, now: self.now };
+        let Manager { stored, heard, checks, check_runs, .. } = &self.manager;
+        let scene = Scene {
+            state: stored,
+            heard,
+            check_runs: &check_runs.all,
+            machine: &self.machine,
+            now: self.now,
+        };
+        for (index, run) in self.machine.hooks.all.iter().enumerate().skip(self.hooks_checked) {
+            self.trace(format_args!(
+                "  {} runs the {} of {} for pin {}",
+                run.id,
+                run.hook,
+                run.release(),
+                run.pin
+            ));
+            checks.hook_start(index, scene);
+        }
+        self.hooks_checked = self.machine.hooks.all.len();
         for process in &self.machine.processes[self.processes_checked..] {
             self.trace(format_args!("  {} starts {} for pin {}", process.id, process.release(), process.pin));
             checks.start(process, scene);
         }
         checks.service_levels(&self.agent.records, scene);
+        checks.routes_carry_trials(scene);
         self.processes_checked = self.machine.processes.len();
     }
 
@@ -191,6 +245,12 @@ impl World {
             world.link.is_idle() && world.machine.alive(world.now).all(is_pinned)
         });
         self.manager.check_store();
+        for (_, assignment) in planner::all_assignments(&self.manager.stored) {
+            let slot = &assignment.key.slot;
+            let is_told =
+                self.agent.records.get(slot).is_none_or(|record| record.trial() == assignment.trial.as_ref());
+            assert!(is_told || self.manager.checks.is_blind, "trial: {slot} was not told of the stored one");
+        }
     }
 
     pub(crate) fn trace(&self, what: std::fmt::Arguments) {

@@ -1,4 +1,4 @@
-//! A folder of immutable files, each named by its SHA-256.
+//! A folder of immutable files, each named by its SHA-256. With a bucket behind it, it is only a cache.
 
 use std::collections::BTreeSet;
 use std::fs::{self, DirBuilder, File};
@@ -6,12 +6,15 @@ use std::io::{self, ErrorKind, Read, Seek, Write};
 use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
-use std::time::{Duration, SystemTime};
+use std::time::{Duration, Instant, SystemTime};
 
 use model::Digest;
 use sha2::{Digest as _, Sha256};
 
+use crate::s3::Remote;
+
 const DRAFT: &str = "draft-";
+pub(crate) const FETCHES_AT_ONCE: usize = 16;
 
 #[derive(Debug, thiserror::Error)]
 pub enum BlobError {
@@ -27,6 +30,8 @@ pub enum BlobError {
     Input(io::Error),
     #[error("cannot use {path}: {cause}")]
     Io { path: PathBuf, cause: io::Error },
+    #[error("cannot use the bucket {url}: {cause}")]
+    Bucket { url: String, cause: String },
 }
 
 /// Every call blocks.
@@ -35,12 +40,17 @@ pub struct Blobs {
     folder: PathBuf,
     /// Keeps `collect` from deleting a blob that was used after it looked at its age.
     ages: Arc<Mutex<()>>,
+    remote: Option<Arc<Remote>>,
 }
 
 impl Blobs {
     pub fn open(folder: &Path) -> Result<Self, BlobError> {
         DirBuilder::new().recursive(true).mode(0o700).create(folder).map_err(at(folder))?;
-        Ok(Self { folder: folder.into(), ages: Arc::default() })
+        Ok(Self { folder: folder.into(), ages: Arc::default(), remote: None })
+    }
+
+    pub(crate) fn backed_by(&self, remote: Remote) -> Self {
+        Self { remote: Some(Arc::new(remote)), ..self.clone() }
     }
 
     /// The name that these bytes have as a blob.
@@ -51,18 +61,37 @@ impl Blobs {
     /// Durable on return. Content that is already there intact needs no room.
     pub fn put(&self, bytes: &[u8]) -> Result<Digest, BlobError> {
         let digest = Self::digest(bytes);
-        if self.touch(&digest)? && self.verified_file(&digest).is_ok() {
+        if self.touch_file(&digest)? && self.verify(&digest).is_ok() {
             // Whoever wrote it may have died before this step.
             self.sync_folder()?;
         } else {
-            self.put_from(&digest, bytes)?;
+            self.write(Some(&digest), bytes)?;
         }
+        self.share(&digest)?;
         Ok(digest)
     }
 
     /// Durable on return. It replaces a damaged copy.
-    pub fn put_from(&self, expected: &Digest, mut reader: impl Read) -> Result<(), BlobError> {
-        let path = self.path(expected);
+    pub fn put_from(&self, expected: &Digest, reader: impl Read) -> Result<(), BlobError> {
+        self.write(Some(expected), reader)?;
+        self.share(expected)
+    }
+
+    /// The same, for content whose digest nobody knows yet.
+    pub fn put_unnamed(&self, reader: impl Read) -> Result<Digest, BlobError> {
+        let digest = self.write(None, reader)?;
+        self.share(&digest).map(|()| digest)
+    }
+
+    fn share(&self, digest: &Digest) -> Result<(), BlobError> {
+        match &self.remote {
+            Some(remote) if !remote.holds(digest)? => remote.upload(digest, self.verified_file(digest)?),
+            _ => Ok(()),
+        }
+    }
+
+    fn write(&self, expected: Option<&Digest>, mut reader: impl Read) -> Result<Digest, BlobError> {
+        let path = expected.map_or_else(|| self.folder.clone(), |expected| self.path(expected));
         let mut draft =
             tempfile::Builder::new().prefix(DRAFT).tempfile_in(&self.folder).map_err(at(&path))?;
         // The lock dies with us, which is how `collect` tells an abandoned draft.
@@ -80,24 +109,64 @@ impl Blobs {
             draft.write_all(chunk).map_err(at(&path))?;
         }
         let found = finish(hash);
-        if found != *expected {
+        if let Some(expected) = expected.filter(|&expected| *expected != found) {
             return Err(BlobError::Mismatch { expected: expected.clone(), found });
         }
         draft.as_file().sync_all().map_err(at(&path))?;
         let ages = self.lock_ages();
-        draft.persist(&path).map_err(|failure| at(&path)(failure.error))?;
+        draft.persist(self.path(&found)).map_err(|failure| at(&path)(failure.error))?;
         drop(ages);
-        self.sync_folder()
+        self.sync_folder().map(|()| found)
     }
 
     pub fn get(&self, digest: &Digest) -> Result<Vec<u8>, BlobError> {
-        let path = self.path(digest);
-        let bytes = fs::read(&path).map_err(reading(&path))?;
-        if Self::digest(&bytes) == *digest { Ok(bytes) } else { Err(BlobError::Damaged { path }) }
+        self.or_fetched(digest, || {
+            let path = self.path(digest);
+            let bytes = fs::read(&path).map_err(reading(&path))?;
+            if Self::digest(&bytes) == *digest { Ok(bytes) } else { Err(BlobError::Damaged { path }) }
+        })
     }
 
     /// Reads the blob once to check it, and returns it positioned at its start.
     pub fn verified_file(&self, digest: &Digest) -> Result<File, BlobError> {
+        self.or_fetched(digest, || self.verify(digest))
+    }
+
+    /// Fills the folder from the bucket, many at a time. A failure shows when that blob is read.
+    pub fn prefetch(&self, digests: impl Iterator<Item = Digest>) {
+        if self.remote.is_none() {
+            return;
+        }
+        let wanted: BTreeSet<_> = digests.filter(|digest| !self.path(digest).exists()).collect();
+        let (threads, wanted) = (wanted.len().min(FETCHES_AT_ONCE), Mutex::new(wanted));
+        let fetch = || {
+            while let Some(digest) = wanted.lock().ok().and_then(|mut wanted| wanted.pop_first()) {
+                if let Err(BlobError::Bucket { .. }) = self.verified_file(&digest) {
+                    return;
+                }
+            }
+        };
+        std::thread::scope(|scope| {
+            (0..threads).for_each(|_| drop(std::thread::Builder::new().spawn_scoped(scope, fetch)));
+        });
+    }
+
+    fn or_fetched<T>(
+        &self,
+        digest: &Digest,
+        read: impl Fn() -> Result<T, BlobError>,
+    ) -> Result<T, BlobError> {
+        match (read(), &self.remote) {
+            (Err(BlobError::Missing { .. } | BlobError::Damaged { .. }), Some(remote))
+                if remote.download(digest, |copy| self.write(Some(digest), copy).map(drop))? =>
+            {
+                read()
+            }
+            (read, _) => read,
+        }
+    }
+
+    fn verify(&self, digest: &Digest) -> Result<File, BlobError> {
         let path = self.path(digest);
         let mut file = File::open(&path).map_err(reading(&path))?;
         let mut hash = Sha256::new();
@@ -105,8 +174,17 @@ impl Blobs {
         if finish(hash) == *digest { Ok(file) } else { Err(BlobError::Damaged { path }) }
     }
 
-    /// Whether the blob is there. It then counts as just used.
+    /// Whether the blob is there. It then counts as just used, and a record may name it.
     pub fn touch(&self, digest: &Digest) -> Result<bool, BlobError> {
+        let is_in_folder = self.touch_file(digest)?;
+        match self.share(digest) {
+            Ok(()) => Ok(is_in_folder || self.remote.is_some()),
+            Err(BlobError::Missing { .. } | BlobError::Damaged { .. }) => Ok(false),
+            Err(error) => Err(error),
+        }
+    }
+
+    fn touch_file(&self, digest: &Digest) -> Result<bool, BlobError> {
         let path = self.path(digest);
         let _ages = self.lock_ages();
         match File::open(&path).and_then(|file| file.set_modified(SystemTime::now())) {
@@ -117,7 +195,20 @@ impl Blobs {
     }
 
     /// Deletes the blobs outside `keep` that were not put or touched for `unused_for`, and abandoned drafts.
+    /// `keep` must be exactly what the store names. A bucket's turn comes later, on a thread of its own.
     pub fn collect(&self, keep: &BTreeSet<Digest>, unused_for: Duration) -> Result<(), BlobError> {
+        if let Some(remote) = self.remote.clone() {
+            remote.trust(keep);
+            let (keep, as_of) = (keep.clone(), Instant::now());
+            let collect = move || {
+                if let Ok(_only_one) = remote.collecting.try_lock()
+                    && let Err(error) = remote.collect(&keep, as_of, unused_for)
+                {
+                    tracing::warn!("cannot delete unused blobs: {error}");
+                }
+            };
+            std::thread::Builder::new().name("collect".into()).spawn(collect).map_err(at(&self.folder))?;
+        }
         for entry in fs::read_dir(&self.folder).map_err(at(&self.folder))? {
             let entry = entry.map_err(at(&self.folder))?;
             let (name, path) = (entry.file_name(), entry.path());
@@ -142,6 +233,17 @@ impl Blobs {
             }
         }
         Ok(())
+    }
+
+    pub(crate) fn trust(&self, digests: &BTreeSet<Digest>) {
+        self.remote.iter().for_each(|remote| remote.trust(digests));
+    }
+
+    /// The blobs in the folder.
+    pub(crate) fn list(&self) -> Result<BTreeSet<Digest>, BlobError> {
+        let entries = fs::read_dir(&self.folder).and_then(Iterator::collect::<io::Result<Vec<_>>>);
+        let entries = entries.map_err(at(&self.folder))?;
+        Ok(entries.iter().filter_map(|entry| entry.file_name().to_str()?.parse().ok()).collect())
     }
 
     fn path(&self, digest: &Digest) -> PathBuf {

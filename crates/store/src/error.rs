@@ -11,7 +11,7 @@ pub enum StoreError {
          the limits are {MAX_OPS} operations and {MAX_TXN_BYTES} bytes"
     )]
     TooLarge { ops: usize, bytes: usize },
-    #[error("{key:?} is put twice in one transaction")]
+    #[error("{key:?} is put twice in one transaction, or below a prefix that it has deleted")]
     PutTwice { key: String },
     #[error(
         "cannot write {path}: the disk is full; nothing stored was lost, so free some space and try again"
@@ -31,4 +31,18 @@ pub enum StoreError {
     InUse { path: PathBuf },
     #[error("cannot use the store {path}: {cause}")]
     Io { path: PathBuf, cause: String },
+    #[error("this manager no longer leads")]
+    Fenced,
+    /// A commit may have been applied or not. The store's next call decides that for good before it goes on.
+    #[error("etcd is not available: {cause}")]
+    Unavailable { cause: String },
+    /// A person must act: on the settings, the password, the quota or the format.
+    #[error("{cause}")]
+    Refused { cause: String },
+}
+
+impl StoreError {
+    pub(crate) fn refused(cause: impl ToString) -> Self {
+        Self::Refused { cause: cause.to_string() }
+    }
 }

@@ -4,12 +4,12 @@ use std::collections::BTreeSet;
 
 use crate::StoreError;
 
-/// etcd's default limit, which holds for the compares and for the operations.
-pub const MAX_OPS: usize = 128;
-/// etcd's default limit, counted here over keys and values.
-pub const MAX_TXN_BYTES: usize = 3 << 19;
+/// For the compares and for the operations: etcd's default limit, less two for the fence.
+pub const MAX_OPS: usize = 126;
+/// Over keys and values: etcd's default limit, less room for the fence, the prefixes and the encoding.
+pub const MAX_TXN_BYTES: usize = (3 << 19) - (48 << 10);
 
-/// Counts a store's commits.
+/// Grows with each of a store's commits.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Version(pub u64);
 
@@ -35,7 +35,8 @@ pub struct Compare {
     pub version: Option<Version>,
 }
 
-/// Operations that apply in order if every compare holds. A key may be put once.
+/// Operations that apply in order if every compare holds. A key may be put once, and not below
+/// a prefix that was deleted before it.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Txn {
     pub compares: Vec<Compare>,
@@ -48,6 +49,13 @@ impl Op {
         match self {
             Self::Put { key, value } => key.len() + value.len(),
             Self::Delete { key } | Self::DeletePrefix { prefix: key } => key.len(),
+        }
+    }
+
+    pub(crate) fn touches(&self, other: &str) -> bool {
+        match self {
+            Self::Put { key, .. } | Self::Delete { key } => key == other,
+            Self::DeletePrefix { prefix } => other.starts_with(prefix),
         }
     }
 }
@@ -64,12 +72,14 @@ impl Txn {
         if ops > MAX_OPS || bytes > MAX_TXN_BYTES {
             return Err(StoreError::TooLarge { ops, bytes });
         }
-        let mut put = BTreeSet::new();
+        let (mut put, mut cleared) = (BTreeSet::new(), Vec::<&Op>::new());
         for op in &self.ops {
-            if let Op::Put { key, .. } = op
-                && !put.insert(key)
-            {
-                return Err(StoreError::PutTwice { key: key.clone() });
+            match op {
+                Op::Put { key, .. } if !put.insert(key) || cleared.iter().any(|op| op.touches(key)) => {
+                    return Err(StoreError::PutTwice { key: key.clone() });
+                }
+                Op::DeletePrefix { .. } => cleared.push(op),
+                Op::Put { .. } | Op::Delete { .. } => {}
             }
         }
         Ok(())

@@ -29,6 +29,7 @@ pub enum VaultError {
 #[derive(Clone)]
 pub struct Vault {
     path: PathBuf,
+    keys: Vec<u8>,
     cipher: XChaCha20Poly1305,
     nonces: Hmac<Sha256>,
 }
@@ -41,12 +42,32 @@ impl Vault {
             Err(error) if error.kind() == io::ErrorKind::NotFound => create(key_file),
             read => read,
         };
-        let keys = keys.map_err(failed)?;
-        let damaged = || failed(io::Error::other("it is damaged; put it back from a backup"));
+        Self::with_keys(key_file, &keys.map_err(failed)?)
+    }
+
+    /// The key, for another manager or a backup.
+    pub fn export(&self) -> &[u8] {
+        &self.keys
+    }
+
+    /// Puts an exported key in the place of whatever key there is.
+    pub fn import(key_file: &Path, exported: &[u8]) -> Result<Self, VaultError> {
+        let vault = Self::with_keys(key_file, exported)?;
+        crate::write_durably(key_file, exported)
+            .map_err(|cause| VaultError::Key { path: key_file.to_owned(), cause })?;
+        Ok(vault)
+    }
+
+    fn with_keys(key_file: &Path, keys: &[u8]) -> Result<Self, VaultError> {
+        let damaged = || VaultError::Key {
+            path: key_file.to_owned(),
+            cause: io::Error::other("it is damaged; put it back from a backup"),
+        };
         let (cipher, nonces) =
             keys.split_at_checked(KEY_BYTES).filter(|_| keys.len() == 2 * KEY_BYTES).ok_or_else(damaged)?;
         Ok(Self {
             path: key_file.to_owned(),
+            keys: keys.to_vec(),
             cipher: XChaCha20Poly1305::new_from_slice(cipher).map_err(|_| damaged())?,
             nonces: Mac::new_from_slice(nonces).map_err(|_| damaged())?,
         })
@@ -98,6 +119,17 @@ mod tests {
         assert!(matches!(open("other").unseal(&sealed), Err(VaultError::WrongKey { .. })));
         assert!(open("key").unseal(&sealed[..sealed.len() - 1]).is_err());
         assert_eq!(fs::metadata(folder.path().join("key")).unwrap().permissions().mode() & 0o777, 0o600);
+    }
+
+    #[test]
+    fn an_imported_key_replaces_the_old_one_unless_it_is_damaged() {
+        let folder = tempfile::tempdir().unwrap();
+        let [ours, theirs] = ["ours", "theirs"].map(|name| folder.path().join(name));
+        let (old, vault) = (Vault::open(&ours).unwrap(), Vault::open(&theirs).unwrap());
+        assert!(Vault::import(&ours, &vault.export()[1..]).is_err());
+        assert_eq!(Vault::open(&ours).unwrap().export(), old.export());
+        Vault::import(&ours, vault.export()).unwrap();
+        assert_eq!(Vault::open(&ours).unwrap().unseal(&vault.seal(b"hush").unwrap()).unwrap(), b"hush");
     }
 
     #[test]

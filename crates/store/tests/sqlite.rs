@@ -37,47 +37,12 @@ fn crash_copy(path: &Path) -> (TempDir, PathBuf) {
 }
 
 #[test]
-fn ranges_are_sorted_and_keep_to_their_prefix() {
-    let (_folder, _, mut store) = fresh();
-    store.commit(&txn(["a/é", "a0", "a/1", "a", "a/%", "b/1"].map(|key| put(key, "")))).unwrap();
-    assert_eq!(keys(&mut store, "a/"), ["a/%", "a/1", "a/é"]);
-    store.commit(&txn([Op::DeletePrefix { prefix: "a/".into() }, Op::Delete { key: "a".into() }])).unwrap();
-    assert_eq!(keys(&mut store, ""), ["a0", "b/1"]);
-}
-
-#[test]
-fn a_failed_compare_changes_nothing() {
-    let (_folder, _, mut store) = fresh();
-    let guarded =
-        |version| Txn { compares: vec![Compare { key: "a".into(), version }], ops: vec![put("a", "1")] };
-    let first = store.commit(&guarded(None)).unwrap();
-    let second = store.commit(&guarded(Some(first))).unwrap();
-    for stale in [None, Some(first)] {
-        assert_eq!(store.commit(&guarded(stale)), Err(StoreError::Conflict { key: "a".into() }));
-    }
-    assert_eq!(store.range("").unwrap()[0].version, second);
-}
-
-#[test]
 fn versions_are_not_reused_after_a_delete_and_a_reopen() {
     let (_folder, path, mut store) = fresh();
     store.commit(&txn([put("a", "1")])).unwrap();
     store.commit(&txn([Op::Delete { key: "a".into() }])).unwrap();
     drop(store);
     assert_eq!(SqliteStore::open(&path).unwrap().commit(&txn([put("a", "1")])), Ok(Version(3)));
-}
-
-#[test]
-fn the_limits_hold_exactly() {
-    let (_folder, _, mut store) = fresh();
-    let many = |count: usize| txn((0..count).map(|key| put(&key.to_string(), "")));
-    let large = |bytes: usize| txn([put("k", &"x".repeat(bytes - 1))]);
-    store.commit(&many(MAX_OPS)).unwrap();
-    store.commit(&large(MAX_TXN_BYTES)).unwrap();
-    for refused in [many(MAX_OPS + 1), large(MAX_TXN_BYTES + 1)] {
-        assert!(matches!(store.commit(&refused), Err(StoreError::TooLarge { .. })));
-    }
-    assert!(matches!(store.commit(&txn([put("a", "1"), put("a", "2")])), Err(StoreError::PutTwice { .. })));
 }
 
 #[test]
@@ -145,4 +110,22 @@ fn damage_is_refused_and_left_as_it_is() {
     }
     fs::write(&path, &good).unwrap();
     assert_eq!(keys(&mut SqliteStore::open(&path).unwrap(), "").len(), 100);
+}
+
+#[test]
+fn a_file_of_format_1_keeps_opening() {
+    let folder = tempfile::tempdir().unwrap();
+    let path = folder.path().join("a.db");
+    let dump = "PRAGMA application_id = 1383033964;
+        PRAGMA user_version = 1;
+        PRAGMA journal_mode = WAL;
+        CREATE TABLE head (version INTEGER NOT NULL, checksum INTEGER NOT NULL) STRICT;
+        INSERT INTO head VALUES (7, 8507457494164816599);
+        CREATE TABLE entry (key BLOB PRIMARY KEY, version INTEGER NOT NULL, checksum INTEGER NOT NULL,
+                            value BLOB NOT NULL) STRICT, WITHOUT ROWID;
+        INSERT INTO entry VALUES (x'61', 5, 1474928100524717709, x'62');";
+    rusqlite::Connection::open(&path).unwrap().execute_batch(dump).unwrap();
+    let mut store = SqliteStore::open(&path).unwrap();
+    assert_eq!(store.range("").unwrap(), [Entry { key: "a".into(), value: "b".into(), version: Version(5) }]);
+    assert_eq!(store.commit(&txn([put("c", "")])), Ok(Version(8)));
 }

@@ -3,10 +3,13 @@
 
 mod client;
 pub mod logs;
+mod marked;
 mod os;
 mod server;
 mod wire;
 
 pub use client::Supervisor;
+pub use marked::Mark;
+pub use os::child::named_binary;
 pub use server::{SupervisorError, run};
 pub use wire::{Error, Notice, Process, Spawn, Started};

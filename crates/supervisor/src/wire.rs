@@ -95,6 +95,9 @@ pub(crate) enum Request {
         signal: i32,
         grace: Millis,
     },
+    Find {
+        instance: InstanceId,
+    },
     Forget {
         instance: InstanceId,
     },

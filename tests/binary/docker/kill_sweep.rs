@@ -23,14 +23,14 @@ const FEWEST_COMMITS: u32 = 8;
 const MOST_KILLS: u32 = 1_000;
 
 /// Has the daemon killed again and again, until it is dropped.
-struct Chain {
+pub struct Chain {
     is_over: Arc<AtomicBool>,
     thread: Option<JoinHandle<u32>>,
 }
 
 impl Chain {
     /// `lives` says how many commits each daemon in turn may make.
-    fn start(site: &Site, mut lives: impl Iterator<Item = u32> + Send + 'static) -> Self {
+    pub fn start(site: &Site, mut lives: impl Iterator<Item = u32> + Send + 'static) -> Self {
         let (countdown, is_over) = (site.data.run().join("kill-at-commit"), Arc::new(AtomicBool::new(false)));
         let mut arm = move |countdown: &_| {
             ipc::replace_file(countdown, lives.next().unwrap().to_string().as_bytes()).unwrap()
@@ -65,7 +65,7 @@ impl Chain {
     }
 
     /// Returns how many kills there were.
-    fn end(&mut self) -> u32 {
+    pub fn end(&mut self) -> u32 {
         self.is_over.store(true, Relaxed);
         self.thread.take().and_then(|thread| thread.join().ok()).unwrap_or(0)
     }

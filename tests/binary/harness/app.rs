@@ -83,11 +83,16 @@ impl Start {
 }
 
 impl Sandbox {
+    /// Its whole lines.
+    pub(super) fn record(&self) -> Vec<String> {
+        let record = fs::read_to_string(self.control().join("record")).unwrap_or_default();
+        record.split_inclusive('\n').filter_map(|line| Some(line.strip_suffix('\n')?.to_owned())).collect()
+    }
+
     /// The rest of each line in the record that begins with `kind`.
     pub fn recorded(&self, kind: &str) -> Vec<String> {
-        let record = fs::read_to_string(self.control().join("record")).unwrap_or_default();
-        let whole_lines = record.split_inclusive('\n').filter_map(|line| line.strip_suffix('\n'));
-        whole_lines.filter_map(|line| Some(line.strip_prefix(kind)?.strip_prefix(' ')?.to_owned())).collect()
+        let rest = |line: &String| Some(line.strip_prefix(kind)?.strip_prefix(' ')?.to_owned());
+        self.record().iter().filter_map(rest).collect()
     }
 
     /// Every start so far, in order.

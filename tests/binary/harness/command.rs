@@ -79,6 +79,9 @@ impl Running {
     }
 
     fn spawn(command: &mut Command, screen: Option<File>) -> Self {
+        // A shell has its background jobs ignore Ctrl-C, and commands would inherit that from the tests.
+        // SAFETY: the default action installs no handler.
+        unsafe { libc::signal(libc::SIGINT, libc::SIG_DFL) };
         let words: Vec<_> = command.get_args().map(|word| word.to_string_lossy()).collect();
         let words = words.join(" ");
         let mut child = command.stderr(Stdio::piped()).process_group(0).spawn().unwrap();

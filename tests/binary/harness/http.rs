@@ -1,8 +1,8 @@
-//! A client on one loopback connection. It never retries, so it hides no failure.
+//! A client on one connection. It never retries, so it hides no failure.
 
 use std::collections::BTreeMap;
 use std::io::{self, BufRead, BufReader, ErrorKind, Read, Write};
-use std::net::{Ipv4Addr, TcpStream};
+use std::net::{Ipv4Addr, SocketAddr, TcpStream};
 
 use super::PATIENCE;
 
@@ -19,14 +19,23 @@ pub struct Answer {
 /// The body of a 200 on a new connection.
 #[track_caller]
 pub fn get(port: u16, path: &str) -> String {
-    let answer = Connection::open(port).unwrap().request("GET", path, "").unwrap();
+    get_at((Ipv4Addr::LOCALHOST, port).into(), path)
+}
+
+#[track_caller]
+pub fn get_at(address: SocketAddr, path: &str) -> String {
+    let answer = Connection::open_at(address).unwrap().request("GET", path, "").unwrap();
     assert_eq!(answer.status, 200, "GET {path}: {answer:?}");
     answer.body
 }
 
 impl Connection {
     pub fn open(port: u16) -> io::Result<Self> {
-        let stream = TcpStream::connect((Ipv4Addr::LOCALHOST, port))?;
+        Self::open_at((Ipv4Addr::LOCALHOST, port).into())
+    }
+
+    pub fn open_at(address: SocketAddr) -> io::Result<Self> {
+        let stream = TcpStream::connect(address)?;
         stream.set_nodelay(true)?;
         stream.set_read_timeout(Some(*PATIENCE))?;
         stream.set_write_timeout(Some(*PATIENCE))?;

@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::io;
+use std::net::{Ipv4Addr, SocketAddr};
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::sync::{Arc, Mutex};
@@ -42,21 +43,27 @@ impl<'a> Load<'a> {
     /// Against the test app, on the sandbox's port.
     #[track_caller]
     pub fn start(sandbox: &'a Sandbox) -> Self {
-        Self::with(sandbox, true)
+        Self::with(sandbox, &[(Ipv4Addr::LOCALHOST, sandbox.port()).into()], true)
     }
 
     /// Against any app that answers `GET /`.
     #[track_caller]
     pub fn of_gets(sandbox: &'a Sandbox) -> Self {
-        Self::with(sandbox, false)
+        Self::with(sandbox, &[(Ipv4Addr::LOCALHOST, sandbox.port()).into()], false)
+    }
+
+    /// Against the test app, with each new connection at the next of these addresses.
+    #[track_caller]
+    pub fn across(sandbox: &'a Sandbox, addresses: &[SocketAddr]) -> Self {
+        Self::with(sandbox, addresses, true)
     }
 
     #[track_caller]
-    fn with(sandbox: &'a Sandbox, posts: bool) -> Self {
-        let (shared, port) = (Arc::new(Shared::default()), sandbox.port());
+    fn with(sandbox: &'a Sandbox, addresses: &[SocketAddr], posts: bool) -> Self {
+        let shared = Arc::new(Shared::default());
         let start = |client| {
-            let shared = shared.clone();
-            thread::spawn(move || run_client(&shared, client, port, posts))
+            let (shared, addresses) = (shared.clone(), addresses.to_vec());
+            thread::spawn(move || run_client(&shared, client, &addresses, posts))
         };
         let clients = (0..REQUESTS_PER_CONNECTION.len()).map(start).collect();
         let load = Self { sandbox, shared, clients };
@@ -121,14 +128,16 @@ impl Drop for Load<'_> {
     }
 }
 
-fn run_client(shared: &Shared, client: usize, port: u16, posts: bool) {
+fn run_client(shared: &Shared, client: usize, addresses: &[SocketAddr], posts: bool) {
     let mut kept = None;
     for count in (0..MOST_REQUESTS).take_while(|_| !shared.stopped.load(Relaxed)) {
         if count % REQUESTS_PER_CONNECTION[client] == 0 {
             kept = None;
         }
         let order = (posts && count % 2 == 1).then(|| NEXT_ORDER.fetch_add(1, Relaxed).to_string());
-        let result = exchange(&mut kept, port, order.as_deref());
+        let address =
+            addresses[(client + (count / REQUESTS_PER_CONNECTION[client]) as usize) % addresses.len()];
+        let result = exchange(&mut kept, address, order.as_deref());
         let mut tally = shared.tally.lock().unwrap();
         match result {
             Ok(body) => {
@@ -138,9 +147,10 @@ fn run_client(shared: &Shared, client: usize, port: u16, posts: bool) {
             }
             Err(error) => {
                 let method = if order.is_some() { "POST" } else { "GET" };
-                tally
-                    .failures
-                    .push(format!("{method} of client {client} at {}: {error}", model::Timestamp::now()));
+                tally.failures.push(format!(
+                    "{method} of client {client} to {address} at {}: {error}",
+                    model::Timestamp::now()
+                ));
             }
         }
         drop(tally);
@@ -148,8 +158,8 @@ fn run_client(shared: &Shared, client: usize, port: u16, posts: bool) {
     }
 }
 
-fn exchange(kept: &mut Option<Connection>, port: u16, order: Option<&str>) -> io::Result<String> {
-    let mut connection = kept.take().map_or_else(|| Connection::open(port), Ok)?;
+fn exchange(kept: &mut Option<Connection>, address: SocketAddr, order: Option<&str>) -> io::Result<String> {
+    let mut connection = kept.take().map_or_else(|| Connection::open_at(address), Ok)?;
     let answer = match order {
         Some(order) => connection.request("POST", &format!("/orders/{order}"), "one of each")?,
         None => connection.request("GET", "/", "")?,

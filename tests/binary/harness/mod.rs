@@ -2,22 +2,34 @@
 
 mod app;
 mod command;
+mod faults;
+mod hooks;
 mod http;
 mod load;
+mod machine;
+pub mod network;
+pub mod paced;
 mod port;
+mod private_engine;
 pub mod process;
 mod sandbox;
 mod service;
+pub mod sshd;
 mod stack;
+mod trial;
 
 use std::sync::LazyLock;
 use std::time::{Duration, Instant};
 
 pub use app::{STATIC_APP, Start};
 pub use command::{Outcome, Running};
-pub use http::{Connection, get};
+pub use hooks::{Run, hook};
+pub use http::{Connection, get, get_at};
 pub use load::Load;
+pub use machine::Machine;
+pub use paced::Paced;
 pub use port::{Port, is_free};
+pub use private_engine::PrivateEngine;
 pub use sandbox::{Sandbox, Setup};
 pub use service::Service;
 

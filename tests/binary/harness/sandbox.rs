@@ -15,6 +15,7 @@ use rustix::process::{Signal, geteuid};
 use tempfile::TempDir;
 
 use super::app::APP;
+use super::network::Host;
 use super::{Outcome, Port, Running, process, try_waiting, wait_until};
 
 const NOBODY: u32 = 65534;
@@ -43,6 +44,8 @@ pub struct Sandbox {
     pub binary: PathBuf,
     /// Added to the environment of its commands.
     pub variables: BTreeMap<&'static str, String>,
+    /// Where its commands run, if not on this machine's network.
+    pub host: Option<Host>,
     pub(super) app: PathBuf,
     user: Option<u32>,
     group: Option<u32>,
@@ -65,7 +68,9 @@ impl Sandbox {
             app: APP.canonicalize().unwrap(),
             user: (setup.unprivileged && geteuid().is_root()).then_some(NOBODY),
             group: setup.group,
-            variables: BTreeMap::new(),
+            // Its daemon is meant to go with the test.
+            variables: [("ROLLWRIGHT_NO_REBOOT_WARNING", "1".to_owned())].into(),
+            host: None,
             port: Port::reserve(),
             root,
             _folder: folder,
@@ -134,6 +139,9 @@ impl Sandbox {
         command.env("TMPDIR", self.temporary()).env("ROLLWRIGHT_DATA_DIR", self.data.root());
         command.env("APP", &self.app).env("CONTROL", self.control()).env("WEB_PORT", self.port().to_string());
         command.envs(&self.variables);
+        if let Some(host) = &self.host {
+            host.confine(&mut command);
+        }
         if let Some(user) = self.user {
             command.uid(user).gid(self.group.unwrap_or(user));
         }
@@ -170,7 +178,7 @@ impl Sandbox {
     }
 
     /// All are frozen first, since each of them would bring another back.
-    fn end_processes(&self) {
+    pub fn end_processes(&self) {
         try_waiting(|| {
             let pids = self.processes();
             for signal in [Signal::STOP, Signal::KILL] {

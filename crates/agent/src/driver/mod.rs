@@ -1,22 +1,33 @@
 //! The seam between the agent and the ways of running an instance.
 
+mod addresses;
 pub mod container;
+mod files;
+mod hooks;
+mod one_off_log;
+mod one_off_records;
+mod one_offs;
 mod process;
+mod supervised;
+mod turns;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::net::{IpAddr, Ipv4Addr};
 use std::sync::Arc;
 
 use ipc::DataDir;
-use model::spec::{Driver, Launch};
+use model::spec::{Driver, Launch, ProcessSpec};
 use model::{Digest, InstanceId, Millis, RevisionNumber, SlotKey};
-use store::Blobs;
 use supervisor::Supervisor;
 
 use container::ContainerDriver;
+pub use files::{cannot_provide, create_private};
 pub use process::Trash;
 use process::{ProcessDriver, run_check};
+use supervised::Supervised;
+pub use turns::Turns;
 
+use crate::Supplies;
 use crate::backoff::Backoff;
 use crate::probe::{Outcome, probe_network};
 use crate::resolver::{Observation, SlotRecord};
@@ -46,40 +57,50 @@ impl Target {
 }
 
 pub struct Drivers {
+    data_dir: DataDir,
     process: ProcessDriver,
     pub containers: Arc<ContainerDriver>,
     supervisor: Supervisor,
+    supervised: Supervised,
+    one_offs: one_off_records::Records,
 }
 
 impl Drivers {
-    pub fn new(
-        data_dir: DataDir,
-        blobs: Blobs,
-        containers: Arc<ContainerDriver>,
-        supervisor: Supervisor,
-    ) -> Self {
-        Self { process: ProcessDriver::new(data_dir, blobs), containers, supervisor }
+    pub fn new(data_dir: DataDir, containers: Arc<ContainerDriver>, supervisor: Supervisor) -> Self {
+        let process = ProcessDriver::new(data_dir.clone(), &containers.files);
+        let one_offs = one_off_records::Records::open(&data_dir);
+        Self {
+            data_dir,
+            process,
+            containers,
+            one_offs,
+            supervised: Supervised::new(supervisor.clone()),
+            supervisor,
+        }
     }
 
     /// Whether `fetch` has nothing to do.
     pub fn is_fetched(&self, launch: &Launch) -> bool {
-        match &launch.driver {
-            Driver::Docker(_) => true,
-            Driver::Process(spec) => {
-                spec.bundle.as_ref().is_none_or(|digest| self.process.bundles.has(digest))
-            }
+        self.supplies().has_files(launch.files())
+            && launch.bundle().is_none_or(|digest| self.process.bundles.has(digest))
+            && launch.container().is_none_or(|spec| self.containers.has_image(&spec.image))
+    }
+
+    /// The slow part of preparing. In a cluster it may wait for a leader.
+    pub async fn fetch(&self, slot: &SlotKey, launch: &Launch) -> Result<(), String> {
+        self.supplies().fetch_files(slot, launch.files()).await?;
+        if let Some(digest) = launch.bundle().filter(|digest| !self.process.bundles.has(digest)) {
+            self.supplies().fetch_bundle(slot, digest).await?;
+            self.process.bundles.unpack(digest).await?;
+        }
+        match launch.container() {
+            Some(spec) => self.containers.fetch_image(slot, &spec.image).await,
+            None => Ok(()),
         }
     }
 
-    /// The slow part of preparing.
-    pub async fn fetch(&self, launch: &Launch) -> Result<(), String> {
-        match &launch.driver {
-            Driver::Docker(_) => Ok(()),
-            Driver::Process(spec) => match &spec.bundle {
-                Some(digest) => self.process.bundles.unpack(digest).await,
-                None => Ok(()),
-            },
-        }
+    fn supplies(&self) -> &Supplies {
+        &self.containers.files.supplies
     }
 
     /// The quick part. It needs no undoing if its result is never stored.
@@ -96,6 +117,12 @@ impl Drivers {
         let Driver::Process(spec) = &target.launch.driver else {
             return self.containers.start(target).await.err().map(Observation::CouldNotStart);
         };
+        if let Err(cause) = self.lay(target, spec).await
+            // An earlier daemon may have started it, with its files.
+            && self.supervised.find(&target.id).await.is_none()
+        {
+            return Some(Observation::CouldNotStart(cause));
+        }
         let mut backoff = Backoff::default();
         loop {
             match self.supervisor.start(self.process.spawn(target, spec, &spec.command)).await {
@@ -108,6 +135,11 @@ impl Drivers {
             }
             tokio::time::sleep(backoff.after_failure()).await;
         }
+    }
+
+    async fn lay(&self, target: &Target, spec: &ProcessSpec) -> Result<(), String> {
+        self.supplies().fetch_files(&target.id.key, &spec.files).await?;
+        self.process.files.lay(&target.id, &spec.files).await
     }
 
     /// Tries until the order is taken. `false` means that nothing runs, so no exit will follow.
@@ -127,8 +159,18 @@ impl Drivers {
 
     /// Call it once the end is stored. If it fails, the next connection brings the instance up again.
     pub async fn forget(&self, id: &InstanceId) {
+        self.process.files.remove(id).await;
         if let Err(error) = self.supervisor.forget(id).await {
             tracing::debug!("the supervisor has not forgotten {id}: {error}");
+        }
+    }
+
+    /// Gives a running instance the configs and secrets of the target's launch, in place.
+    pub async fn rewrite(&self, target: &Target) -> Result<(), String> {
+        self.supplies().fetch_files(&target.id.key, target.launch.files()).await?;
+        match &target.launch.driver {
+            Driver::Process(spec) => self.process.files.lay(&target.id, &spec.files).await,
+            Driver::Docker(_) => self.containers.rewrite(target).await,
         }
     }
 
@@ -153,11 +195,14 @@ impl Drivers {
 
     /// Connects to one of its targets once, and asks for `path` if there is one.
     pub async fn probe(&self, target: &Target, port: u16, path: Option<&str>, h2c: bool) -> Outcome {
+        let header = target.launch.clients.send.get(&port).copied();
         let port = target.ports.get(&port).copied().unwrap_or(port);
         match (&target.launch.driver, target.address) {
-            (Driver::Process(_), _) => probe_network((Ipv4Addr::LOCALHOST, port).into(), path, h2c).await,
+            (Driver::Process(_), _) => {
+                probe_network((Ipv4Addr::LOCALHOST, port).into(), path, h2c, header).await
+            }
             (Driver::Docker(_), Some(address)) => {
-                let outcome = probe_network((address, port).into(), path, h2c).await;
+                let outcome = probe_network((address, port).into(), path, h2c, header).await;
                 self.containers.excuse(&target.id, outcome).await
             }
             (Driver::Docker(_), None) => {
@@ -182,7 +227,19 @@ impl Drivers {
 
     /// Sets aside what was fetched for other launches than these.
     pub fn sweep<'a>(&self, used: impl Iterator<Item = &'a Arc<Launch>>) -> Trash {
-        let used: BTreeSet<&Digest> = used.filter_map(|launch| launch.bundle()).collect();
+        let one_offs = self.one_offs.all();
+        let mut used: BTreeSet<&Digest> = used.filter_map(|launch| launch.bundle()).collect();
+        used.extend(one_offs.iter().filter_map(|record| record.bundle.as_ref()));
         self.process.bundles.sweep(&used)
+    }
+
+    /// Deletes a node's copies of what these launches do not name. It says whether to come again.
+    pub fn collect_supplies<'a>(&self, used: impl Iterator<Item = &'a Arc<Launch>>) -> bool {
+        if self.supplies().source().is_none() {
+            return false;
+        }
+        let used: Vec<_> = used.collect();
+        self.containers.forget_images_but(&used.iter().filter_map(|launch| launch.code()).collect());
+        self.supplies().collect(&used.iter().flat_map(|launch| launch.blobs()).cloned().collect())
     }
 }

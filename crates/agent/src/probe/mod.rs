@@ -9,6 +9,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use model::Timestamp;
+use model::instance::{Instance, Reload};
 use model::port::AppProtocol;
 use rustix::io::Errno;
 use tokio::time::{Instant, sleep_until};
@@ -59,6 +60,20 @@ pub struct Known {
     pub started_at: Timestamp,
     pub ready_at: Option<Timestamp>,
     pub ready: bool,
+    /// It has been reloaded, so its first pass is news even if it is ready.
+    pub is_proving: bool,
+}
+
+impl Known {
+    /// An instance that has been reloaded is probed as if it had started now, but keeps its traffic.
+    pub fn of(instance: &Instance, now: Timestamp) -> Option<Self> {
+        let (is_proving, ready) = (instance.reload == Some(Reload::Probe), instance.ready);
+        Some(if is_proving {
+            Self { started_at: now, ready_at: ready.then_some(now), ready, is_proving }
+        } else {
+            Self { started_at: instance.started_at?, ready_at: instance.ready_at, ready, is_proving }
+        })
+    }
 }
 
 /// Returns when there is nothing left to find out. A failure like the one before is not told again.

@@ -11,6 +11,9 @@ use hyper::body::Incoming;
 use hyper::client::conn::{http1, http2};
 use hyper::{Request, Response, header};
 use hyper_util::rt::{TokioExecutor, TokioIo};
+use model::clients::ProxyProtocol;
+use proxy::Ends;
+use tokio::io::AsyncWriteExt;
 use tokio::net::TcpStream;
 use tokio::time::timeout;
 
@@ -20,10 +23,15 @@ const TIMEOUT: Duration = Duration::from_secs(5);
 /// The status has decided by then, and the body only explains.
 const BODY_TIMEOUT: Duration = Duration::from_millis(250);
 
-pub async fn probe(address: SocketAddr, path: Option<&str>, h2c: bool) -> Outcome {
+pub async fn probe(
+    address: SocketAddr,
+    path: Option<&str>,
+    h2c: bool,
+    header: Option<ProxyProtocol>,
+) -> Outcome {
     let port = address.port();
     let attempt = async {
-        let stream = match connect(address).await {
+        let stream = match connect(address, header).await {
             Ok(stream) => stream,
             Err(error) if error.kind() == ErrorKind::ConnectionRefused => {
                 return Outcome::Failed(format!("connection refused on port {port}"));
@@ -43,13 +51,17 @@ pub async fn probe(address: SocketAddr, path: Option<&str>, h2c: bool) -> Outcom
     })
 }
 
-async fn connect(address: SocketAddr) -> io::Result<TcpStream> {
-    let stream = TcpStream::connect(address).await?;
+async fn connect(address: SocketAddr, header: Option<ProxyProtocol>) -> io::Result<TcpStream> {
+    let mut stream = TcpStream::connect(address).await?;
     // TCP lets a socket meet itself when the kernel picks that very port to connect from.
     if stream.local_addr()? == address {
         return Err(ErrorKind::ConnectionRefused.into());
     }
     let _ = stream.set_nodelay(true);
+    if let Some(version) = header {
+        // With its own addresses, since some servers refuse a header that names none.
+        stream.write_all(&Ends::new(stream.local_addr()?, address).header(version)).await?;
+    }
     Ok(stream)
 }
 
@@ -133,7 +145,7 @@ mod tests {
             let _ = stream.write_all(answer.as_bytes()).await;
             String::from_utf8(request).unwrap().lines().next().unwrap().to_owned()
         };
-        tokio::join!(probe(listener.local_addr().unwrap(), Some(path), false), serve)
+        tokio::join!(probe(listener.local_addr().unwrap(), Some(path), false, None), serve)
     }
 
     #[tokio::test]
@@ -142,11 +154,11 @@ mod tests {
         socket.bind("127.0.0.1:0".parse().unwrap()).unwrap();
         let address = socket.local_addr().unwrap();
         assert_eq!(
-            probe(address, None, false).await,
+            probe(address, None, false, None).await,
             Outcome::Failed(format!("connection refused on port {}", address.port()))
         );
         let _listener = socket.listen(1).unwrap();
-        assert_eq!(probe(address, None, false).await, Outcome::Passed);
+        assert_eq!(probe(address, None, false, None).await, Outcome::Passed);
     }
 
     #[tokio::test]
@@ -192,6 +204,6 @@ mod tests {
                 .serve_connection(stream, answer)
                 .await
         });
-        assert_eq!(probe(address, Some("/health"), true).await, Outcome::Passed);
+        assert_eq!(probe(address, Some("/health"), true, None).await, Outcome::Passed);
     }
 }

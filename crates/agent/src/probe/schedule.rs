@@ -29,6 +29,7 @@ pub fn or_default(setting: Millis) -> Millis {
 pub struct Gate {
     lasting: bool,
     ready: bool,
+    is_proving: bool,
     /// The age at which it last became ready.
     ready_since: Option<Duration>,
     failures: u32,
@@ -38,20 +39,22 @@ pub struct Gate {
 impl Gate {
     pub fn new(known: Known, lasting: bool) -> Self {
         let ready_since = known.ready_at.map(|at| at.since(known.started_at).into());
-        Self { lasting, ready: known.ready, ready_since, failures: 0, due: Duration::ZERO }
+        let Known { ready, is_proving, .. } = known;
+        Self { lasting, ready, is_proving, ready_since, failures: 0, due: Duration::ZERO }
     }
 }
 
 impl Schedule for Gate {
     fn due(&self) -> Option<Duration> {
-        (self.lasting || !self.ready).then_some(self.due)
+        (self.lasting || self.is_proving || !self.ready).then_some(self.due)
     }
 
     fn record(&mut self, outcome: Outcome, _: Duration, ended: Duration) -> Option<Observation> {
         let observation = match outcome {
             Outcome::Passed => {
                 self.failures = 0;
-                (!std::mem::replace(&mut self.ready, true)).then(|| {
+                let is_proving = std::mem::take(&mut self.is_proving);
+                (!std::mem::replace(&mut self.ready, true) || is_proving).then(|| {
                     self.ready_since = Some(ended);
                     Observation::Ready
                 })
@@ -101,7 +104,7 @@ impl Health {
             start_period: check.start_period.into(),
             retries: check.retries.max(1),
             gates,
-            has_passed: gates && known.ready,
+            has_passed: gates && known.ready && !known.is_proving,
             failures: 0,
             regular: interval.max(age),
             extra: Duration::ZERO,
@@ -145,7 +148,7 @@ mod tests {
 
     use super::*;
 
-    const NEW: Known = Known { started_at: Timestamp(0), ready_at: None, ready: false };
+    const NEW: Known = Known { started_at: Timestamp(0), ready_at: None, ready: false, is_proving: false };
 
     /// The turns that an instance takes in a minute, given at which ages its probes pass.
     fn turns(mut schedule: impl Schedule, passes: impl Fn(u128) -> bool) -> Vec<(u128, &'static str)> {
@@ -187,6 +190,25 @@ mod tests {
     #[test]
     fn the_implied_check_ends_once_ready() {
         assert_eq!(turns(Gate::new(NEW, false), |age| age == 0), [(0, "ready")]);
+    }
+
+    #[test]
+    fn after_a_reload_the_first_pass_is_told_though_the_instance_is_ready() {
+        let known = Known { ready_at: Some(Timestamp(0)), ready: true, is_proving: true, ..NEW };
+        for lasting in [false, true] {
+            assert_eq!(turns(Gate::new(known, lasting), |age| age > 0), [(250, "ready")]);
+            assert_eq!(turns(Gate::new(known, lasting), |_| false), [(500, "not ready")]);
+        }
+        let second = Millis(1000);
+        let check = Healthcheck {
+            command: vec![],
+            interval: second,
+            timeout: second,
+            retries: 1,
+            start_period: Millis::ZERO,
+        };
+        let health = Health::new(&check, known, true, Duration::ZERO);
+        assert_eq!(turns(health, |age| age > 0), [(10, "ready")]);
     }
 
     #[test]

@@ -1,34 +1,55 @@
 //! Decides what happens in one slot. It has no I/O, clock, entropy or hash order.
 //!
-//! Whoever drives a [`SlotRecord`] feeds it with [`assign`](SlotRecord::assign) and
-//! [`observe`](SlotRecord::observe), calls [`resolve`](SlotRecord::resolve), stores it, and only then
-//! publishes its [`routes`], carries out its [`operations`](SlotRecord::operations) and sends its
-//! [`report`](SlotRecord::report). After a crash it does the same with the stored record.
+//! Whoever drives a [`SlotRecord`] feeds it with [`assign`](SlotRecord::assign), [`order`](SlotRecord::order),
+//! [`observe`](SlotRecord::observe) and [`observe_hook`](SlotRecord::observe_hook), calls
+//! [`resolve`](SlotRecord::resolve), stores it, and only then publishes its [`routes`], carries out its
+//! [`operations`](SlotRecord::operations) and its [`hook_operation`](SlotRecord::hook_operation), and sends
+//! its [`report`](SlotRecord::report). After a crash it calls [`recover`](SlotRecord::recover) on the stored
+//! record, and does the same.
 
+mod actions;
+mod checks;
+mod comeback;
+mod comebacks;
+mod failures;
+mod hook_operation;
+mod hooks;
+mod installation;
+mod instances;
+mod node_lock;
 mod observe;
 mod operation;
+mod outlook;
+mod owed;
+mod pre_start;
+mod reload;
+mod report;
 mod restart;
 mod routes;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use model::instance::{End, EndCause, Instance, InstanceState, StopReason};
-use model::limits::KEPT_ENDED_INSTANCES;
-use model::node::{Assignment, PinReport, PinState, SlotReport, Upcoming};
+use model::instance::{Instance, InstanceState, StopReason};
+use model::node::{Assignment, Prerequisites, Upcoming};
 use model::slot::Pin;
 use model::spec::Launch;
-use model::{Generation, InstanceId, Millis, RevisionNumber, SlotKey, Timestamp};
+use model::trial::Trial;
+use model::{Generation, InstanceId, Millis, RevisionNumber, ServiceName, SlotKey, Timestamp};
 use serde::{Deserialize, Serialize};
 
+use comeback::Comeback;
+pub use comebacks::Comebacks;
+pub use hook_operation::{HookExit, HookObservation, HookOperation, HookOrder};
+use hooks::HookRecord;
+use instances::{Leaving, Run};
+pub use node_lock::NodeLock;
 pub use observe::Observation;
 pub use operation::{Operation, Readiness};
+pub use outlook::Outlook;
 use restart::{Next, Restarts};
-pub use routes::{Callee, callees, named_routes, routes};
+pub use routes::{Callee, callees, named_routes, routes, trials};
 
-const DRAIN: Millis = Millis::seconds(30);
-/// Requests are being held meanwhile, so the last ready instance gets less time.
-const DRAIN_ALONE: Millis = Millis::seconds(5);
 /// The pin of an adopted process. The manager counts generations from 1.
 const NO_PIN: Generation = Generation(0);
 
@@ -41,12 +62,26 @@ pub struct SlotRecord {
     stop_reason: StopReason,
     drain: Option<Millis>,
     hold_until: Option<Timestamp>,
-    /// By pin: the assigned ones, and those of instances that have not ended.
+    #[serde(default, skip_serializing_if = "is_default")]
+    is_removed: bool,
+    /// Kept only for a slot with hooks, so that no other is stored again when a rollout ends.
+    #[serde(default, skip_serializing_if = "is_default")]
+    is_moving: bool,
+    /// By pin: the assigned ones, those of instances that have not ended, and those that a hook needs.
     launches: BTreeMap<Generation, Arc<Launch>>,
     /// Oldest first.
     runs: Vec<Run>,
     last_number: u64,
     last_end: u64,
+    #[serde(default)]
+    hooks: HookRecord,
+    /// Stored with the pins, so that no canary is routed to without it.
+    #[serde(default, skip_serializing_if = "is_default")]
+    trial: Option<Arc<Trial>>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    prerequisites: Arc<Prerequisites>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    comeback: Comeback,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -55,23 +90,12 @@ struct PinRecord {
     attempts: u32,
     next: Next,
     restarts: Restarts,
-}
-
-/// An instance, with what the manager need not know.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-struct Run {
-    instance: Instance,
-    leaving: Option<Leaving>,
-    drain_until: Option<Timestamp>,
-    #[serde(default)]
-    is_paused: bool,
-}
-
-/// The decision to stop an instance.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-struct Leaving {
-    since: Timestamp,
-    cause: EndCause,
+    /// It has `pre_start` steps, and an instance has got past them.
+    #[serde(default, skip_serializing_if = "is_default")]
+    is_pre_started: bool,
+    /// The steps that a person has let its next instance skip.
+    #[serde(default, skip_serializing_if = "is_default")]
+    skipped_post_start: BTreeSet<usize>,
 }
 
 /// What runs without a record, as after the store was lost.
@@ -85,8 +109,10 @@ pub struct Stray {
 /// What a slot needs to know about the others.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Context {
-    /// Whether a slot of the service, this one included, [`is_serving`](SlotRecord::is_serving).
+    /// Whether a slot of the service on any node, this one included, [`is_serving`](SlotRecord::is_serving).
     pub service_is_serving: bool,
+    /// From [`NodeLock::may_take`].
+    pub may_take_node_lock: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
@@ -105,10 +131,16 @@ impl SlotRecord {
             stop_reason: StopReason::Replaced,
             drain: None,
             hold_until: None,
+            is_removed: false,
+            is_moving: false,
             launches: BTreeMap::new(),
             runs: Vec::new(),
             last_number: 0,
             last_end: 0,
+            hooks: HookRecord::default(),
+            trial: None,
+            prerequisites: Arc::default(),
+            comeback: Comeback::default(),
         }
     }
 
@@ -116,6 +148,9 @@ impl SlotRecord {
         if assignment.generation < self.generation {
             return Err(StaleAssignment { offered: assignment.generation, held: self.generation });
         }
+        self.is_removed = assignment.is_removed && assignment.pins.is_empty();
+        self.is_moving =
+            assignment.is_moving && assignment.pins.iter().any(|pin| !pin.launch.hooks.is_empty());
         let before = std::mem::take(&mut self.pins);
         for assigned in assignment.pins {
             let pin = assigned.pin;
@@ -129,10 +164,19 @@ impl SlotRecord {
                 run.instance.revision = pin.revision;
             }
         }
+        for run in self.runs.iter_mut().filter(|run| !run.has_ended()) {
+            let stays = self.pins.iter().any(|record| record.pin.id == run.instance.pin);
+            run.stop_grace = assignment.stop_grace.or(run.stop_grace).filter(|_| !stays);
+        }
         self.generation = assignment.generation;
         self.stop_reason = assignment.stop_reason;
         self.drain = assignment.drain;
         self.hold_until = assignment.hold_until;
+        if assignment.trial.as_ref().is_some_and(|new| self.trial().is_none_or(|old| old.id != new.id)) {
+            self.forget_checks();
+        }
+        self.trial = assignment.trial;
+        self.prerequisites = assignment.prerequisites;
         Ok(())
     }
 
@@ -144,106 +188,54 @@ impl SlotRecord {
             attempts: latest.map_or(0, |instance| instance.attempt),
             next: if latest.is_some_and(Instance::is_completed) { Next::Completed } else { Next::First },
             restarts: Restarts::default(),
+            is_pre_started: latest.is_some_and(|instance| instance.started_at.is_some()),
+            skipped_post_start: BTreeSet::new(),
         }
     }
 
     /// Takes every step that is due. Returns when to call it again, even if nothing else happens.
     pub fn resolve(&mut self, now: Timestamp, context: Context) -> Option<Timestamp> {
+        self.resolve_behind(None, now, context)
+    }
+
+    /// The same, but that it starts nothing while a service is [`awaited`](Comebacks::awaited_by).
+    pub fn resolve_behind(
+        &mut self,
+        awaited: Option<&ServiceName>,
+        now: Timestamp,
+        context: Context,
+    ) -> Option<Timestamp> {
+        self.take_over(now);
         for index in 0..self.runs.len() {
             self.retire_if_unwanted(index, now, context);
         }
-        let wake = (0..self.pins.len()).filter_map(|index| self.fill(index, now)).min();
-        self.prune();
-        wake
+        let retry = self.review_failures(now);
+        self.queue_behind(awaited, now);
+        let restart = (0..self.pins.len()).filter_map(|index| self.fill(index, now)).min();
+        self.settle_installation();
+        for index in 0..self.runs.len() {
+            self.advance(index, now);
+        }
+
+        let (status, requeue) = (self.next_status(now), self.review_setback(now));
+        self.refuse_impossible_actions();
+        self.begin_next(now, context);
+        if self.refuse_hurried_actions() {
+            self.begin_next(now, context);
+        }
+        let timeout = self.police_run(now);
+        self.note_business(now);
+        let patience = self.review_comeback(now);
+        self.prune_instances();
+        self.prune_actions();
+        self.prune_launches();
+        [retry, restart, status, requeue, timeout, patience].into_iter().flatten().min()
     }
 
-    fn retire_if_unwanted(&mut self, index: usize, now: Timestamp, context: Context) {
-        let pin = self.runs[index].instance.pin;
-        let assigned = self.is_assigned(pin);
-        let launch = self.launches.get(&pin);
-        let routed = launch.is_none_or(|launch| launch.ports.iter().any(|p| p.listen().is_some()));
-        // Calls to its name may have reached it before it was ready.
-        let named = launch.is_some_and(|launch| routes::is_named(launch));
-        let usual = if context.service_is_serving || self.is_serving() { DRAIN } else { DRAIN_ALONE };
-        let run = &mut self.runs[index];
-        if !run.instance.is_alive() || (assigned && run.leaving.is_none()) {
-            return;
-        }
-        let stopped = Leaving { since: now, cause: EndCause::Stopped(self.stop_reason) };
-        let cause = run.leaving.get_or_insert(stopped).cause.clone();
-        run.instance.ready = false;
-        if run.instance.state == InstanceState::Preparing {
-            self.end(index, now, cause);
-        } else if (routed && run.instance.ready_at.is_some()) || (named && run.instance.address.is_some()) {
-            run.instance.state = InstanceState::Draining;
-            run.drain_until = Some(now + self.drain.unwrap_or(usual));
-        } else {
-            run.instance.state = InstanceState::Stopping;
-        }
-    }
-
-    /// Gives a pin an instance if one is due, or says when it will be.
-    fn fill(&mut self, index: usize, now: Timestamp) -> Option<Timestamp> {
-        let pin = self.pins[index].pin;
-        // An adopted process may be anything, such as the writer of this slot's data.
-        let adopted = self.live().any(|instance| instance.pin == NO_PIN);
-        if pin.completed || adopted || self.live().any(|instance| instance.pin == pin.id) {
-            return None;
-        }
-        let occupied = self.live().next().is_some();
-        let record = &mut self.pins[index];
-        match &mut record.next {
-            Next::Completed | Next::GaveUp => return None,
-            Next::First if pin.exclusive && occupied => return None,
-            Next::First => {}
-            Next::Restart { at, delay } => {
-                // A clock that was set back costs one more delay at most.
-                *at = (*at).min(now + *delay);
-                if now < *at {
-                    return Some(*at);
-                }
-            }
-        }
-        record.next = Next::Restart { at: now, delay: Millis::ZERO };
-        record.attempts = record.attempts.saturating_add(1);
-        self.last_number += 1;
-        self.runs.push(Run::new(self.last_number, pin.id, record.attempts, pin.revision, now));
-        None
-    }
-
-    fn end(&mut self, index: usize, at: Timestamp, cause: EndCause) {
-        let run = &mut self.runs[index];
-        (run.leaving, run.drain_until) = (None, None);
-        let instance = &mut run.instance;
-        if let Some(record) = self.pins.iter_mut().find(|record| record.pin.id == instance.pin)
-            && let Some(launch) = self.launches.get(&instance.pin)
-            && record.next != Next::First
-        {
-            let lifetime = instance.started_at.map_or(Millis::ZERO, |started| at.since(started));
-            record.next = record.restarts.after(&launch.restart, &cause, at, lifetime);
-        }
-        self.last_end += 1;
-        instance.state = InstanceState::Ended;
-        instance.ready = false;
-        instance.end = Some(End { sequence: self.last_end, at, cause });
-    }
-
-    fn prune(&mut self) {
-        let latest = |pin: &PinRecord| self.instances().filter(|instance| instance.pin == pin.pin.id).last();
-        let latest: Vec<u64> = self.pins.iter().filter_map(latest).map(|instance| instance.number).collect();
-        // By the order of their ends: an old instance that has only just ended is still news.
-        let mut ends: Vec<(u64, u64)> = self
-            .instances()
-            .filter_map(|instance| Some((instance.end.as_ref()?.sequence, instance.number)))
-            .collect();
-        let excess = ends.len().saturating_sub(KEPT_ENDED_INSTANCES);
-        ends.retain(|(_, number)| !latest.contains(number));
-        ends.sort_unstable();
-        ends.truncate(excess);
-        self.runs.retain(|run| ends.iter().all(|(_, number)| *number != run.instance.number));
-
+    fn prune_launches(&mut self) {
+        let for_hooks = [self.removing_pin(), self.hooks.active.as_ref().map(|active| active.run.pin)];
         let mut launches = std::mem::take(&mut self.launches);
-        launches.retain(|pin, _| self.is_assigned(*pin) || self.live().any(|instance| instance.pin == *pin));
+        launches.retain(|pin, _| self.is_in_use(*pin) || for_hooks.contains(&Some(*pin)));
         self.launches = launches;
     }
 
@@ -265,29 +257,12 @@ impl SlotRecord {
         self.last_number = self.last_number.max(through);
     }
 
-    pub fn report(&self) -> SlotReport {
-        let state = |record: &PinRecord| match record.next {
-            _ if record.pin.completed => PinState::Completed,
-            Next::First => PinState::Held,
-            _ if self.live().any(|instance| instance.pin == record.pin.id) => PinState::Active,
-            Next::Restart { at, .. } => PinState::Restarting { at },
-            Next::Completed => PinState::Completed,
-            Next::GaveUp => PinState::GaveUp,
-        };
-        SlotReport {
-            key: self.key.clone(),
-            generation: self.generation,
-            pins: self
-                .pins
-                .iter()
-                .map(|record| PinReport { id: record.pin.id, state: state(record) })
-                .collect(),
-            instances: self.instances().cloned().collect(),
-        }
-    }
-
     pub fn key(&self) -> &SlotKey {
         &self.key
+    }
+
+    pub fn trial(&self) -> Option<&Arc<Trial>> {
+        self.trial.as_ref()
     }
 
     pub fn id(&self, number: u64) -> InstanceId {
@@ -339,7 +314,7 @@ impl SlotRecord {
         Some(Upcoming { revision: pin.revision, launch: self.launches.get(&pin.id)?.clone() })
     }
 
-    /// Those of the assigned pins and of the live instances.
+    /// Those of the assigned pins, of the live instances, and of hooks that run or may have to.
     pub fn launches(&self) -> &BTreeMap<Generation, Arc<Launch>> {
         &self.launches
     }
@@ -354,40 +329,44 @@ impl SlotRecord {
         self.instances().any(|instance| instance.ready && self.is_assigned(instance.pin))
     }
 
-    /// Nothing is assigned and nothing runs, so it may be forgotten.
+    /// Nothing is assigned, nothing runs and no hook is owed, so it may be forgotten.
     pub fn is_vacant(&self) -> bool {
-        self.pins.is_empty() && self.live().next().is_none()
+        self.pins.is_empty() && !self.runs_anything() && self.due_removal().is_none()
+    }
+
+    /// An instance, a hook or an action.
+    pub fn runs_anything(&self) -> bool {
+        self.live().next().is_some() || self.hooks.active.is_some()
+    }
+
+    fn run(&self, number: u64) -> Option<&Run> {
+        self.runs.iter().find(|run| run.instance.number == number)
+    }
+
+    /// The pin's instance, if it runs and is to go on.
+    fn running(&self, pin: Generation) -> Option<&Run> {
+        self.runs.iter().find(|run| {
+            run.instance.pin == pin && run.instance.state == InstanceState::Running && run.leaving.is_none()
+        })
+    }
+
+    fn pin(&self, pin: Generation) -> Option<&PinRecord> {
+        self.pins.iter().find(|record| record.pin.id == pin)
+    }
+
+    fn is_current(&self, pin: Generation) -> bool {
+        self.pins.first().is_some_and(|record| record.pin.id == pin)
+    }
+
+    fn is_in_use(&self, pin: Generation) -> bool {
+        self.is_assigned(pin) || self.live().any(|instance| instance.pin == pin)
     }
 
     fn is_assigned(&self, pin: Generation) -> bool {
-        self.pins.iter().any(|record| record.pin.id == pin)
+        self.pin(pin).is_some()
     }
 }
 
-impl Run {
-    fn new(number: u64, pin: Generation, attempt: u32, revision: RevisionNumber, now: Timestamp) -> Self {
-        let instance = Instance {
-            number,
-            pin,
-            attempt,
-            revision,
-            state: InstanceState::Preparing,
-            ready: false,
-            pid: None,
-            container_id: None,
-            address: None,
-            ports: BTreeMap::new(),
-            created_at: now,
-            started_at: None,
-            ready_at: None,
-            unhealthy_at: None,
-            probe_output: None,
-            end: None,
-        };
-        Self { instance, leaving: None, drain_until: None, is_paused: false }
-    }
-
-    fn has_ended(&self) -> bool {
-        self.instance.end.is_some()
-    }
+fn is_default<T: Default + PartialEq>(value: &T) -> bool {
+    *value == T::default()
 }

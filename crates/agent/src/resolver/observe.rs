@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::net::IpAddr;
 
 use model::Timestamp;
-use model::instance::{EndCause, Exit, Instance, InstanceState};
+use model::instance::{EndCause, Exit, Instance, InstanceState, Reload};
 use model::spec::{Completion, Launch};
 
 use super::{Leaving, Readiness, SlotRecord};
@@ -13,29 +13,49 @@ use super::{Leaving, Readiness, SlotRecord};
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Observation {
     /// Answers `Prepare` with the port on the host for each target.
-    Prepared { ports: BTreeMap<u16, u16> },
+    Prepared {
+        ports: BTreeMap<u16, u16>,
+    },
     /// Its container, and where the node reaches that, if it does. Give it before `Started`.
-    Located { container_id: String, address: Option<IpAddr> },
+    Located {
+        container_id: String,
+        address: Option<IpAddr>,
+    },
     /// Answers `Start`. Give it before `Exited` wherever both are known.
-    Started { pid: u32, at: Timestamp },
+    Started {
+        pid: u32,
+        at: Timestamp,
+    },
     /// Answers `Prepare` or `Start`.
     CouldNotStart(String),
     /// The probe that gates traffic passed.
     Ready,
     /// A probe failed, and that has no consequence yet.
-    ProbeFailed { output: String },
+    ProbeFailed {
+        output: String,
+    },
     /// The `ready` check of a ready instance failed three times in a row.
-    NotReady { output: String },
+    NotReady {
+        output: String,
+    },
     /// The healthcheck used up its retries.
-    Unhealthy { output: String },
+    Unhealthy {
+        output: String,
+    },
     /// Whether its container is paused.
     Paused(bool),
     /// A container whose namespace it shares has ended.
     Orphaned,
+    /// Answers `Rewrite`.
+    Rewritten,
+    CouldNotRewrite(String),
     /// Answers `Drain`.
     Drained,
     /// Its whole process tree is gone.
-    Exited { exit: Exit, at: Timestamp },
+    Exited {
+        exit: Exit,
+        at: Timestamp,
+    },
     /// The supervisor or the engine does not know it. For an instance that is starting, that is no news.
     Lost,
 }
@@ -46,15 +66,27 @@ impl SlotRecord {
         use InstanceState::{Draining, Preparing, Running, Starting, Stopping};
 
         let Some(index) = self.runs.iter().position(|run| run.instance.number == number) else { return };
+        let observation = match observation {
+            Observation::Exited { exit, .. }
+                if self.runs[index].instance.state >= Running
+                    && self.went_with_node(&self.runs[index], exit) =>
+            {
+                Observation::Lost
+            }
+            other => other,
+        };
+        let is_rewriting = self.may_rewrite(&self.runs[index]);
         let run = &mut self.runs[index];
         let instance = &mut run.instance;
         let launch = self.launches.get(&instance.pin);
-        let readiness = launch.map_or(Readiness::Never, |launch| Readiness::of(launch, instance.address));
+        let readiness = launch
+            .filter(|_| run.steps.post_start.is_none())
+            .map_or(Readiness::Never, |launch| Readiness::of(launch, instance.address));
         let watched = run.leaving.is_none();
         let stop_cause = run.leaving.as_ref().map(|leaving| leaving.cause.clone());
         match (observation, instance.state) {
-            (Observation::Prepared { ports }, Preparing) => {
-                (instance.ports, instance.state) = (ports, Starting)
+            (Observation::Prepared { ports }, Preparing) if !run.steps.is_prepared => {
+                (instance.ports, run.steps.is_prepared) = (ports, true)
             }
             (Observation::Located { container_id, address }, Starting | Stopping)
                 if instance.container_id.is_none() =>
@@ -74,11 +106,18 @@ impl SlotRecord {
                 self.end(index, now, EndCause::CouldNotStart(why));
             }
             (Observation::Ready, Running) if watched && !run.is_paused && readiness != Readiness::Never => {
-                make_ready(instance, now)
+                make_ready(instance, now);
+                if instance.reload == Some(Reload::Probe) {
+                    run.end_reload(now);
+                }
             }
             (Observation::ProbeFailed { output }, Running) if watched => instance.probe_output = Some(output),
             (Observation::NotReady { output }, Running) if watched && instance.ready => {
                 make_unhealthy(instance, output, now);
+                // It still runs on what it read before, which the reload may be about to mend.
+                instance
+                    .unhealthy_at
+                    .take_if(|_| matches!(instance.reload, Some(Reload::Files | Reload::Hook)));
             }
             (Observation::Unhealthy { output }, Running) if watched => {
                 make_unhealthy(instance, output, now);
@@ -90,6 +129,10 @@ impl SlotRecord {
             }
             (Observation::Orphaned, Running) if watched => {
                 run.leaving = Some(Leaving { since: now, cause: EndCause::Lost });
+            }
+            (Observation::Rewritten, Running) if is_rewriting => instance.reload = Some(Reload::Hook),
+            (Observation::CouldNotRewrite(cause), Running) if is_rewriting => {
+                self.fail_rewrite(index, cause, now)
             }
             (Observation::Drained, Draining) => instance.state = Stopping,
             (Observation::Exited { exit, at }, Starting | Running | Draining | Stopping) => {
@@ -133,7 +176,7 @@ fn pause(instance: &mut Instance, is_paused: bool, readiness: Readiness, now: Ti
     }
 }
 
-fn make_ready(instance: &mut Instance, at: Timestamp) {
+pub(super) fn make_ready(instance: &mut Instance, at: Timestamp) {
     if instance.ready_at.is_none() {
         // A refused connection while it was starting would mislead whoever reads of a later crash.
         (instance.ready_at, instance.probe_output) = (Some(at), None);

@@ -2,7 +2,7 @@
 
 use std::net::IpAddr;
 
-use model::instance::InstanceState;
+use model::instance::{InstanceState, Reload};
 use model::spec::{Completion, Launch, ReadyCheck};
 use model::{Millis, Timestamp};
 
@@ -17,8 +17,12 @@ pub enum Operation {
     /// Observe `Started` or `CouldNotStart`.
     Start,
     /// Probe. Observe `Ready`, `ProbeFailed`, `NotReady` and `Unhealthy`. An instance with nothing
-    /// to probe has no operation while it runs.
+    /// to probe has no operation while it runs. At `Reload::Probe` begin anew, and observe `Ready`
+    /// at the first pass even if it is ready.
     Watch,
+    /// Put its launch's configs and secrets in place. Observe `Rewritten` or `CouldNotRewrite`.
+    /// Begin anew if another pin takes it over meanwhile.
+    Rewrite,
     /// Wait for the proxies to confirm routes without the instance, however long that takes, and then
     /// until nothing is in flight to it or `until` has passed. Then observe `Drained`: `resolve`
     /// does not end a drain by the clock, since it cannot know that the proxies have confirmed.
@@ -63,19 +67,27 @@ impl SlotRecord {
     fn operation(&self, run: &Run) -> Option<Operation> {
         let launch = self.launches.get(&run.instance.pin);
         match run.instance.state {
-            InstanceState::Preparing => Some(Operation::Prepare),
+            InstanceState::Preparing | InstanceState::Starting if run.is_deferred => None,
+            InstanceState::Preparing => (!run.steps.is_prepared).then_some(Operation::Prepare),
             InstanceState::Starting => Some(Operation::Start),
-            InstanceState::Running if run.is_paused => None,
+            InstanceState::Running if self.may_rewrite(run) => Some(Operation::Rewrite),
+            InstanceState::Running if run.is_paused || run.steps.post_start.is_some() => None,
             InstanceState::Running => match Readiness::of(launch?, run.instance.address) {
                 Readiness::Never | Readiness::Running => None,
-                Readiness::Accepts(_) if run.instance.ready => None,
+                Readiness::Accepts(_) if run.instance.ready && run.instance.reload != Some(Reload::Probe) => {
+                    None
+                }
                 _ => Some(Operation::Watch),
             },
             InstanceState::Draining => Some(Operation::Drain { until: run.drain_until.unwrap_or_default() }),
+            InstanceState::Stopping if run.steps.pre_stop.is_some() => None,
             // An adopted process gets Compose's defaults.
             InstanceState::Stopping => Some(Operation::Stop {
                 signal: launch.map_or(15, |launch| launch.stop_signal),
-                grace: launch.map_or(Millis::seconds(10), |launch| launch.stop_grace),
+                grace: run
+                    .stop_grace
+                    .or(launch.map(|launch| launch.stop_grace))
+                    .unwrap_or(Millis::seconds(10)),
             }),
             InstanceState::Ended => None,
         }

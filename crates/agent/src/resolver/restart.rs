@@ -41,8 +41,10 @@ impl Restarts {
     ) -> Next {
         let wanted = match cause {
             EndCause::Completed => return Next::Completed,
-            // Neither is the instance's doing.
-            EndCause::Lost | EndCause::Stopped(_) => return Next::Restart { at, delay: Millis::ZERO },
+            // None is the instance's doing. A failed hook has its own back-off.
+            EndCause::Lost | EndCause::Stopped(_) | EndCause::HookFailed { .. } => {
+                return Next::Restart { at, delay: Millis::ZERO };
+            }
             EndCause::Exited(Exit::Code(0)) => policy.condition == RestartCondition::Any,
             EndCause::Exited(_) | EndCause::CouldNotStart(_) | EndCause::Unhealthy => {
                 policy.condition != RestartCondition::None

@@ -6,6 +6,7 @@ use std::time::{Duration, Instant};
 
 use ipc::DataDir;
 use model::{InstanceId, SlotKey, StackName};
+use tokio::time::timeout;
 
 use super::node::{Event, Node, Urgency};
 use crate::driver::Trash;
@@ -13,6 +14,8 @@ use crate::resolver::SlotRecord;
 
 /// Long enough that a rollback usually finds its bundle still unpacked.
 const SWEEP_DELAY: Duration = Duration::from_secs(30);
+/// Nothing else ends a wait for a leader that no instance shares.
+pub const FETCH_AHEAD_FOR: Duration = Duration::from_secs(600);
 
 #[derive(Default)]
 pub struct Chores {
@@ -31,6 +34,7 @@ impl Node {
     /// Lets go of what the stored record no longer needs.
     pub fn tidy_after(&mut self, before: &SlotRecord) {
         let Some(after) = self.slots.get(before.key()).map(|slot| &slot.stored) else { return };
+        self.tidy_hooks(before, after);
         let ended = before.live().map(|instance| instance.number).filter(|number| !after.is_live(*number));
         let (containers, processes): (Vec<_>, Vec<_>) =
             ended.partition(|number| before.is_container(*number));
@@ -57,15 +61,15 @@ impl Node {
         tokio::spawn(async move { drivers.forget(&id).await });
     }
 
-    /// Unpacks the bundle of a pin that has to wait, while its predecessor stops.
+    /// Fetches for a pin that has to wait, while its predecessor stops.
     pub fn fetch_ahead(&self, record: &SlotRecord) {
         if record.live().next().is_none() {
             return;
         }
         for launch in record.launches().values().filter(|launch| !self.drivers.is_fetched(launch)) {
-            let (drivers, launch) = (self.drivers.clone(), launch.clone());
+            let (drivers, key, launch) = (self.drivers.clone(), record.key().clone(), launch.clone());
             // A failure shows when the instance is prepared.
-            tokio::spawn(async move { drivers.fetch(&launch).await });
+            tokio::spawn(async move { timeout(FETCH_AHEAD_FOR, drivers.fetch(&key, &launch)).await });
         }
     }
 
@@ -81,11 +85,17 @@ impl Node {
         let records = || kept().flat_map(|(_, slot)| [&slot.current, &slot.stored]);
         let has_adopted = |record: &SlotRecord| record.live().any(|i| record.launch(i.number).is_none());
         // Any bundle may be the working folder of a process that we know nothing about.
-        if self.strays.slots().len() > 0 || records().any(has_adopted) {
+        if self.strays.slots().len() > 0 || !self.stray_runs.is_empty() || records().any(has_adopted) {
             self.chores.sweep_soon();
             return Trash::default();
         }
-        self.drivers.sweep(records().flat_map(|record| record.launches().values()))
+        let upcoming = self.containers.upcoming.values().map(|next| &next.launch);
+        let used: Vec<_> = records().flat_map(|record| record.launches().values()).collect();
+        let trash = self.drivers.sweep(used.iter().copied());
+        if self.drivers.collect_supplies(used.into_iter().chain(upcoming)) {
+            self.chores.sweep_soon();
+        }
+        trash
     }
 
     pub fn forget(&mut self, mut keys: Vec<SlotKey>) {
@@ -113,6 +123,10 @@ impl Node {
         }
         self.chores.forgetting.extend(keys.iter().cloned());
         let records = keys.iter().filter_map(|key| self.slots.get(key)).map(|slot| &slot.current);
+        let hook_runs: Vec<_> = records
+            .clone()
+            .flat_map(|record| record.hook_runs().into_iter().map(|n| record.hook_id(n)))
+            .collect();
         let instances: Vec<_> =
             records.flat_map(|record| record.instances().map(|i| record.id(i.number))).collect();
         let trash = if has_containers { Trash::default() } else { self.sweep() };
@@ -122,6 +136,9 @@ impl Node {
             // The slots' next instances count from 1 again, and must be new to the supervisor.
             for id in &instances {
                 drivers.forget(id).await;
+            }
+            for id in &hook_runs {
+                drivers.clear_hook(id).await;
             }
             for key in keys.iter().filter(|_| has_containers) {
                 drivers.containers.clear_slot(key).await;
@@ -138,7 +155,10 @@ impl Node {
 
     pub fn cleared(&mut self, keys: Vec<SlotKey>) {
         for key in keys {
-            self.routes_changed |= self.slots.remove(&key).is_some_and(|slot| !slot.stored.is_vacant());
+            self.routes_changed |= self
+                .slots
+                .remove(&key)
+                .is_some_and(|slot| !slot.stored.is_vacant() || slot.stored.trial().is_some());
             self.containers.slots.remove(&key);
             self.mark_unsaved(&key, Urgency::Decision);
         }
@@ -149,10 +169,10 @@ impl Node {
     }
 
     pub fn delete_data(&mut self, stack: StackName) {
-        let running = self.slots.iter().filter(|(_, slot)| slot.current.live().next().is_some());
+        let running = self.slots.iter().filter(|(_, slot)| slot.current.runs_anything());
         let mut in_use = running.map(|(key, _)| key).chain(self.strays.slots());
         if let Some(key) = in_use.find(|key| key.stack == stack) {
-            let refusal = format!("{} still has an instance", key.slot);
+            let refusal = format!("{} still has an instance or a hook that runs", key.slot);
             return self.outbox.deleted_data(stack, Err(refusal));
         }
         let folder = self.data_dir.stack_data(&stack);

@@ -103,7 +103,9 @@ fn observations(ledger: &Ledger, id: &InstanceId, known_start: Option<Timestamp>
         Life::Ended(Ending::Lost) => seen.push(Observation::Lost),
         Life::Ended(Ending::Exited { exit, at, out_of_memory }) => {
             let output = "its container ran out of memory".to_owned();
-            seen.extend(out_of_memory.then_some(Observation::ProbeFailed { output }));
+            // The kernel may have killed only a child of its main process, which then gave its own code.
+            let is_untold = out_of_memory && exit != Exit::OutOfMemory;
+            seen.extend(is_untold.then_some(Observation::ProbeFailed { output }));
             seen.push(Observation::Exited { exit, at });
         }
     }
@@ -189,6 +191,9 @@ impl Node {
     }
 
     fn square(&mut self, id: &InstanceId) {
+        if id.hook_number().is_some() {
+            return self.square_hook(id);
+        }
         let driver = self.drivers.containers.clone();
         let record = self.slots.get(&id.key).map(|slot| &slot.current);
         let live = record.filter(|record| record.is_live(id.number) && record.is_container(id.number));
@@ -277,8 +282,9 @@ impl Node {
     pub fn create_ahead(&mut self, key: &SlotKey) {
         let record = self.slots.get(key).map(|slot| &slot.current);
         let wanted = record.filter(|_| self.containers.is_listed).and_then(|record| {
-            let Upcoming { revision, launch } =
-                record.held().or(self.containers.upcoming.get(key).cloned())?;
+            let upcoming =
+                self.containers.upcoming.get(key).filter(|next| !record.would_reload(&next.launch));
+            let Upcoming { revision, launch } = record.held().or(upcoming.cloned())?;
             launch.container().filter(|spec| spec.name.is_none() && spec.joins.is_empty())?;
             let id = record.id(record.next_number());
             Some(Target { id, revision, launch, ports: BTreeMap::new(), address: None })

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use model::StackName;
-use model::port::{BindError, Listen};
+use model::port::{BindCause, BindError, Listen};
 use store::Op;
 use supervisor::Supervisor;
 use tokio::sync::Mutex;
@@ -12,6 +12,8 @@ use super::AgentError;
 use super::records::{SharedStore, decode, unreadable};
 
 const PREFIX: &str = "listen/";
+/// The supervisor holds every port for a stack, and those of the node itself for this one.
+const OWN: &str = "rollwright-itself";
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum ListenError {
@@ -41,6 +43,10 @@ impl Listeners {
     }
 
     pub async fn set(&self, stack: &StackName, listens: Vec<Listen>) -> Result<Vec<Listen>, ListenError> {
+        if stack.as_str() == OWN {
+            let reserved = || other(format!("the name {OWN} is reserved; give the stack another"));
+            return if listens.is_empty() { Ok(listens) } else { Err(reserved()) };
+        }
         let mut stacks = self.stacks.lock().await;
         let is_new = !stacks.contains_key(stack);
         if is_new && !listens.is_empty() {
@@ -49,7 +55,10 @@ impl Listeners {
         }
         let bound = match self.supervisor.listen(stack, listens).await {
             Ok(bound) => bound,
-            Err(supervisor::Error::Bind(error)) => {
+            Err(supervisor::Error::Bind(mut error)) => {
+                if matches!(&error.cause, BindCause::OtherStack(holder) if holder.as_str() == OWN) {
+                    error.cause = BindCause::InUse;
+                }
                 if is_new {
                     let _ = self.save(&mut stacks, stack, None).await;
                 }
@@ -71,11 +80,34 @@ impl Listeners {
     pub async fn restore(&self) -> Result<(), String> {
         let mut result = Ok(());
         for (stack, listens) in self.stacks.lock().await.iter() {
-            if let Err(error) = self.supervisor.listen(stack, listens.clone()).await {
-                result = result.and(Err(format!("the ports of {stack} are not open: {error}")));
+            if let Err(error) = self.hold_most(stack, listens.clone()).await {
+                result = result.and(Err(format!("not all ports of {stack} are open: {error}")));
                 if error.is_transient() {
                     break;
                 }
+            }
+        }
+        result
+    }
+
+    /// They are not stored here: the loop works them out at each start.
+    pub async fn hold_own(&self, listens: Vec<Listen>) -> Result<(), String> {
+        let own = OWN.parse::<StackName>().map_err(|error| error.to_string())?;
+        let held = self.hold_most(&own, listens).await;
+        held.map_err(|error| format!("not all calls between services or nodes get through: {error}"))
+    }
+
+    /// An address that has yet to appear after a boot must not keep the others closed. Returns the first error.
+    async fn hold_most(&self, stack: &StackName, mut listens: Vec<Listen>) -> Result<(), supervisor::Error> {
+        let mut result = Ok(());
+        while let Err(error) = self.supervisor.listen(stack, listens.clone()).await {
+            let before = listens.len();
+            if let supervisor::Error::Bind(error) = &error {
+                listens.retain(|listen| *listen != error.listen);
+            }
+            result = result.and(Err(error));
+            if listens.len() == before {
+                break;
             }
         }
         result

@@ -1,42 +1,55 @@
 //! Drives the resolver against the real store, supervisor and proxies: store, then act, then report.
 
+mod addresses;
 mod chores;
+mod cluster;
 mod containers;
+mod evidence;
+mod hooks;
 mod inbox;
 mod listeners;
 mod node;
 mod notices;
+mod one_offs;
 mod operations;
+pub mod outage;
+mod own_ports;
 mod publisher;
 mod records;
 mod reports;
+mod resolving;
 mod routing;
+mod shutdown;
 mod strays;
+mod uplink;
 
 use std::sync::Arc;
 
 use docker::Stacks;
 use ipc::DataDir;
 use model::StackName;
-use model::api::{LogLine, LogQuery};
-use model::node::{Report, ToAgent};
+use model::api::{ApiError, LogLine, LogQuery};
+use model::node::ToAgent;
 use model::port::Listen;
-use store::{Blobs, Store, StoreError, Vault};
+use store::{Store, StoreError};
 use supervisor::{Notice, Supervisor};
 use tokio::runtime::Handle;
 use tokio::sync::mpsc;
 
+pub use self::cluster::Seat;
 pub use self::listeners::ListenError;
+pub use self::uplink::Health;
 
+use self::addresses::Addresses;
+use self::cluster::{Cluster, ClusterNews};
 use self::inbox::Inbox;
 use self::listeners::Listeners;
 use self::node::Node;
 use self::records::{Records, SharedStore};
+use self::uplink::Uplink;
+use crate::Supplies;
 use crate::driver::Drivers;
 use crate::driver::container::ContainerDriver;
-
-/// Beyond this many unread reports, changes gather into the next one.
-const UNREAD_REPORTS: usize = 16;
 
 #[derive(Debug, thiserror::Error)]
 pub enum AgentError {
@@ -50,37 +63,51 @@ pub enum AgentError {
     Thread(#[source] std::io::Error),
 }
 
-/// A handle on the node's agent, which runs until the receiver of its reports is dropped.
+/// A handle on the node's agent, which runs until it is [stopped](Self::stop).
 #[derive(Clone)]
 pub struct Agent {
     inbox: Arc<Inbox>,
+    uplink: Arc<Uplink>,
+    is_seated: bool,
+    cluster_news: Arc<ClusterNews>,
     listeners: Arc<Listeners>,
     containers: Arc<ContainerDriver>,
+    drivers: Arc<Drivers>,
 }
 
 impl Agent {
-    /// Call it within a multi-thread runtime.
+    /// Call it within a multi-thread runtime. A machine that is alone has no `seat`.
     pub fn start(
         data_dir: DataDir,
         store: Box<dyn Store>,
-        blobs: Blobs,
-        vault: Vault,
+        supplies: Supplies,
         stacks: Stacks,
         supervisor: Supervisor,
         notices: mpsc::Receiver<Notice>,
-    ) -> Result<(Self, mpsc::Receiver<Report>), AgentError> {
+        seat: Option<Seat>,
+    ) -> Result<Self, AgentError> {
         let store = SharedStore::new(store);
         let listeners = Arc::new(Listeners::load(store.clone(), supervisor.clone())?);
-        let (records, slots) = Records::load(store)?;
-        let containers = ContainerDriver::new(data_dir.clone(), blobs.clone(), vault, stacks);
-        let agent = Self { inbox: Arc::default(), listeners, containers: containers.clone() };
-        let drivers = Drivers::new(data_dir.clone(), blobs, containers, supervisor);
-        let (node, events) = Node::new(data_dir, agent.clone(), drivers, records, slots);
-        let (reports, received) = mpsc::channel(UNREAD_REPORTS);
+        let (mut records, mut slots) = Records::load(store.clone())?;
+        outage::tell_records(&data_dir, &mut records, &mut slots);
+        let containers = ContainerDriver::new(data_dir.clone(), supplies, stacks);
+        let drivers = Arc::new(Drivers::new(data_dir.clone(), containers.clone(), supervisor));
+        let (cluster, addresses) = (Cluster::load(store.clone(), seat)?, Addresses::load(store, &drivers)?);
+        drivers.resume_one_offs();
+        let agent = Self {
+            inbox: Arc::default(),
+            uplink: Arc::default(),
+            is_seated: seat.is_some(),
+            cluster_news: cluster.news(),
+            listeners,
+            containers,
+            drivers: drivers.clone(),
+        };
+        let (node, events) = Node::new(data_dir, agent.clone(), drivers, records, slots, cluster, addresses);
         let runtime = Handle::current();
-        let run = move || node.run(&runtime, notices, events, &reports);
+        let run = move || node.run(&runtime, notices, events);
         std::thread::Builder::new().name("agent".into()).spawn(run).map_err(AgentError::Thread)?;
-        Ok((agent, received))
+        Ok(agent)
     }
 
     /// Never blocks: what is pending is coalesced by slot.
@@ -88,7 +115,20 @@ impl Agent {
         if let ToAgent::Provide(provision) = &message {
             self.containers.stacks.provide(provision.clone());
         }
+        self.cluster_news.put(&message);
         self.inbox.put(message);
+    }
+
+    /// Gets an image that the slot is about to need. It goes on for a while if the caller gives up.
+    pub async fn fetch_image(
+        &self,
+        slot: model::SlotKey,
+        image: model::container::Image,
+    ) -> Result<(), ApiError> {
+        let containers = self.containers.clone();
+        let fetch = async move { containers.fetch_image(&slot, &image).await };
+        let fetched = tokio::spawn(tokio::time::timeout(chores::FETCH_AHEAD_FOR, fetch)).await;
+        fetched.map_err(ApiError::internal)?.map_err(ApiError::internal)?.map_err(ApiError::refused)
     }
 
     /// The lines of the stack's processes and containers, merged by time. Call it within the runtime.

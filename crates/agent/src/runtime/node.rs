@@ -5,27 +5,32 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use ipc::DataDir;
-use model::instance::Instance;
+use model::instance::{Instance, Reload};
 use model::node::{Assignment, Report};
-use model::{InstanceId, ServiceName, SlotKey, SlotName, SlotNumber, StackName, Timestamp};
+use model::{InstanceId, SlotKey, StackName, Timestamp};
 use supervisor::Notice;
 use tokio::runtime::Handle;
 use tokio::sync::mpsc;
 
 use super::Agent;
+use super::addresses::Addresses;
 use super::chores::Chores;
+use super::cluster::Cluster;
 use super::containers::{Containers, PATIENCE};
+use super::evidence::Round;
+use super::hooks::{HookTask, StrayRuns};
 use super::notices::Link;
 use super::operations::{Ticket, Underway};
+use super::own_ports::OwnPorts;
 use super::publisher::Publisher;
 use super::records::Records;
 use super::reports::Outbox;
 use super::routing::Forwards;
 use super::strays::Strays;
 use crate::backoff::Backoff;
+use crate::driver::Drivers;
 use crate::driver::container::Reach;
-use crate::driver::{Drivers, Target};
-use crate::resolver::{self, Context, Observation, Operation, SlotRecord};
+use crate::resolver::{Comebacks, HookObservation, NodeLock, Observation, SlotRecord};
 
 const QUEUED_EVENTS: usize = 1024;
 
@@ -33,8 +38,12 @@ const QUEUED_EVENTS: usize = 1024;
 pub enum Event {
     Observed(Ticket, Observation),
     Fetched(Ticket),
+    Hook(InstanceId, HookObservation),
+    StrayRunCleared(InstanceId),
     Published(Result<(), String>),
+    Gathered(Round),
     ListenersRestored(Result<(), String>),
+    OwnPortsTried(u64, Result<(), String>),
     /// Nothing but their records is left of these slots.
     Cleared(Vec<SlotKey>),
     ContainerRemoved(InstanceId),
@@ -56,6 +65,9 @@ pub struct Slot {
     pub current: SlotRecord,
     pub stored: SlotRecord,
     pub underway: BTreeMap<u64, Underway>,
+    pub hook: Option<HookTask>,
+    /// Its entry in `wake_ups`.
+    pub wake_up: Option<Timestamp>,
 }
 
 pub struct Node {
@@ -75,14 +87,21 @@ pub struct Node {
     pub routes_changed: bool,
     pub link: Link,
     pub strays: Strays,
+    pub stray_runs: StrayRuns,
+    /// By the current records.
+    pub node_lock: NodeLock,
+    pub comebacks: Comebacks,
     pub containers: Containers,
     pub forwards: Forwards,
+    pub cluster: Cluster,
+    pub addresses: Addresses,
+    pub own_ports: OwnPorts,
     pub chores: Chores,
     pub outbox: Outbox,
     pub tickets: u64,
     /// Ended instances that the store still routes to.
     pub crashed: BTreeSet<InstanceId>,
-    wake_ups: BTreeSet<(Timestamp, SlotKey)>,
+    pub wake_ups: BTreeSet<(Timestamp, SlotKey)>,
     records: Records,
     save_at: Option<Instant>,
     save_backoff: Backoff,
@@ -90,7 +109,7 @@ pub struct Node {
 
 impl Slot {
     fn new(record: SlotRecord) -> Self {
-        Self { current: record.clone(), stored: record, underway: BTreeMap::new() }
+        Self { current: record.clone(), stored: record, underway: BTreeMap::new(), hook: None, wake_up: None }
     }
 }
 
@@ -98,10 +117,13 @@ impl Node {
     pub fn new(
         data_dir: DataDir,
         agent: Agent,
-        drivers: Drivers,
+        drivers: Arc<Drivers>,
         records: Records,
-        slots: Vec<SlotRecord>,
+        mut slots: Vec<SlotRecord>,
+        cluster: Cluster,
+        addresses: Addresses,
     ) -> (Self, mpsc::Receiver<Event>) {
+        slots.iter_mut().for_each(SlotRecord::recover);
         for slot in &slots {
             let processes = slot.live().filter(|instance| !slot.is_container(instance.number));
             processes.for_each(|instance| drivers.remember(&slot.id(instance.number), &instance.ports));
@@ -110,8 +132,10 @@ impl Node {
         let node = Self {
             publisher: Publisher::new(data_dir.clone(), events.clone()),
             outbox: Outbox::new(slots.iter().map(SlotRecord::key)),
+            node_lock: NodeLock::of(&slots),
+            comebacks: Comebacks::of(&slots),
             slots: slots.into_iter().map(|record| (record.key().clone(), Slot::new(record))).collect(),
-            drivers: Arc::new(drivers),
+            drivers,
             data_dir,
             agent,
             events,
@@ -123,8 +147,12 @@ impl Node {
             routes_changed: false,
             link: Link::new(),
             strays: Strays::default(),
+            stray_runs: StrayRuns::default(),
             containers: Containers::default(),
             forwards: Forwards::new(),
+            cluster,
+            addresses,
+            own_ports: OwnPorts::default(),
             chores: Chores::default(),
             tickets: 0,
             crashed: BTreeSet::new(),
@@ -140,7 +168,6 @@ impl Node {
         runtime: &Handle,
         mut notices: mpsc::Receiver<Notice>,
         mut events: mpsc::Receiver<Event>,
-        reports: &mpsc::Sender<Report>,
     ) {
         let _context = runtime.enter();
         let inbox = self.agent.inbox.clone();
@@ -148,7 +175,9 @@ impl Node {
         let (mut ledger, mut provided) =
             (self.drivers.containers.changes(), self.drivers.containers.stacks.state());
         self.await_engine(runtime);
-        loop {
+        let mut reports = None;
+        while !self.agent.uplink.is_stopped() {
+            self.renew_link(&mut reports);
             self.now = Timestamp::now();
             // Events are taken first and applied last, so that none is ahead of the notices.
             new_events.extend((0..events.len()).map_while(|_| events.try_recv().ok()));
@@ -159,21 +188,20 @@ impl Node {
             new_notices.drain(..).for_each(|notice| self.notice(notice));
             self.hear_of_containers();
             new_events.drain(..).for_each(|event| self.event(event));
-            let is_owing = self.pass(backlog, reports);
+            let is_owing = self.pass(backlog, reports.as_ref());
 
             // The timer is a task, because one polled on this thread would panic when the runtime stops.
             let pause = if backlog { Duration::ZERO } else { self.pause() };
             let mut timer = tokio::spawn(async move { tokio::time::sleep(pause).await });
             let goes_on = runtime.block_on(async {
                 tokio::select! {
-                    () = reports.closed() => return false,
                     rang = &mut timer => return rang.is_ok(),
                     notice = notices.recv(), if !is_detached => new_notices.extend(notice),
                     event = events.recv() => new_events.extend(event),
                     () = inbox.arrived.notified() => {}
                     Ok(()) = ledger.changed() => {}
                     Ok(()) = provided.changed() => {}
-                    _room = reports.reserve(), if is_owing => {}
+                    _room = async { reports.as_ref()?.reserve().await.ok() }, if is_owing => {}
                 }
                 true
             });
@@ -196,7 +224,7 @@ impl Node {
     }
 
     /// Returns whether a report is waiting for room.
-    fn pass(&mut self, backlog: bool, reports: &mpsc::Sender<Report>) -> bool {
+    fn pass(&mut self, backlog: bool, reports: Option<&mpsc::Sender<Report>>) -> bool {
         let left_over = self.take_orders();
         self.follow_engine();
         while let Some((_, key)) = self.wake_ups.first().filter(|(at, _)| *at <= self.now) {
@@ -211,7 +239,9 @@ impl Node {
         self.expire_waits();
         let is_behind = backlog || left_over;
         self.act();
+        self.save_surroundings();
         if self.must_save(is_behind) {
+            self.sit_out_shutdown();
             self.save();
         }
         self.sweep_if_due();
@@ -224,6 +254,7 @@ impl Node {
             self.save_at,
             self.chores.sweep_at,
             self.outbox.first_probes_until,
+            self.outbox.awaited_evidence.map(|awaited| awaited.until),
             self.link.patience_ends,
             self.containers.awaited_until(),
         ];
@@ -235,8 +266,12 @@ impl Node {
         match event {
             Event::Observed(ticket, observation) => self.observed(&ticket, observation),
             Event::Fetched(ticket) => self.fetched(&ticket),
+            Event::Hook(id, observation) => self.observe_hook(&id, observation),
+            Event::StrayRunCleared(id) => self.stray_runs.cleared(&id),
             Event::Published(result) => self.outbox.problems.routes = result.err(),
+            Event::Gathered(round) => self.gathered(round),
             Event::ListenersRestored(result) => self.outbox.problems.listeners = result.err(),
+            Event::OwnPortsTried(edition, result) => self.own_ports.tried(edition, result),
             Event::Cleared(keys) => self.cleared(keys),
             Event::ContainerRemoved(id) => self.container_removed(&id),
             Event::DataDeleted(stack, result) => self.outbox.deleted_data(stack, result),
@@ -251,10 +286,14 @@ impl Node {
             known && !self.chores.forgetting.contains(key)
         };
         let orders = self.agent.inbox.take(open, self.link.has_been_up);
+        self.take_surroundings(orders.called);
         orders.assign.into_iter().for_each(|assignment| self.assign(assignment));
+        orders.slot_orders.into_iter().for_each(|(key, order)| self.order(&key, order));
         self.forget(orders.forget);
         orders.delete_data.into_iter().for_each(|stack| self.delete_data(stack));
-        self.outbox.is_asked |= orders.sync;
+        if orders.sync {
+            self.sync();
+        }
         // A slot that waits for the engine to remove its containers must not stop the time of all.
         let is_brief =
             |key: &SlotKey| !(self.chores.forgetting.contains(key) && self.containers.slots.contains(key));
@@ -272,6 +311,7 @@ impl Node {
             return tracing::warn!("{key}: {stale}");
         }
         self.strays.skip_numbers(&mut record);
+        self.stray_runs.skip_numbers(&mut record);
         if is_moving && self.strays.hand_over(&mut record) {
             self.unresolved.insert(key.clone());
         }
@@ -295,6 +335,7 @@ impl Node {
         if slot.current == before {
             return;
         }
+        let is_proving = |instance: &Instance| instance.reload == Some(Reload::Probe);
         let mut urgency = urgency;
         for instance in before.live() {
             let id = before.id(instance.number);
@@ -302,6 +343,10 @@ impl Node {
                 Some(after) if after.ready && !instance.ready => {
                     self.drivers.settled(&id);
                     urgency = Urgency::Decision;
+                }
+                // What was under way has the old launch, or probed what the reload has changed.
+                Some(after) if after.pin != instance.pin || (is_proving(after) && !is_proving(instance)) => {
+                    slot.underway.remove(&id.number);
                 }
                 Some(_) => {}
                 None => {
@@ -312,6 +357,13 @@ impl Node {
                         self.routes_changed |= self.crashed.insert(id);
                     }
                 }
+            }
+        }
+        self.comebacks.note(&slot.current);
+        if self.node_lock.note(&slot.current) {
+            // Their reports name the holder.
+            for waiting in self.node_lock.waiting() {
+                self.outbox.unreported.entry(waiting.clone()).or_default();
             }
         }
         self.unresolved.insert(key.clone());
@@ -332,42 +384,15 @@ impl Node {
         }
     }
 
-    fn resolve(&mut self) {
-        let mut contexts = BTreeMap::new();
-        for key in std::mem::take(&mut self.unresolved) {
-            self.unacted.insert(key.clone());
-            if self.strays.are_in(&key) || self.awaits_engine(&key) {
-                continue;
-            }
-            let service = (key.stack.clone(), key.slot.service.clone());
-            let context =
-                *contexts.entry(service).or_insert_with_key(|(stack, service)| self.context(stack, service));
-            let (now, drivers, mut wake_up) = (self.now, self.drivers.clone(), None);
-            self.edit(&key, Urgency::Decision, |record| {
-                record.resolve(now, context);
-                prepare_what_is_fetched(record, &drivers, now);
-                wake_up = record.resolve(now, context);
-            });
-            self.wake_ups.extend(wake_up.map(|at| (at, key)));
-        }
-        // What resolving itself changed needs no second look.
-        self.unresolved.clear();
-    }
-
-    fn context(&self, stack: &StackName, service: &ServiceName) -> Context {
-        let key =
-            |number| SlotKey { stack: stack.clone(), slot: SlotName { service: service.clone(), number } };
-        let mut slots = self.slots.range(key(SlotNumber(0))..=key(SlotNumber(u32::MAX)));
-        Context { service_is_serving: slots.any(|(_, slot)| slot.current.is_serving()) }
-    }
-
     /// Publishes the routes, and then brings the tasks in line, so that a drain waits for the right table.
     fn act(&mut self) {
         if std::mem::take(&mut self.routes_changed) {
             self.publish();
         }
         for key in std::mem::take(&mut self.unacted) {
-            if self.unsaved.get(&key) != Some(&Urgency::Decision) {
+            if self.own_ports.are_awaited_by(&key.stack) {
+                self.unacted.insert(key);
+            } else if self.unsaved.get(&key) != Some(&Urgency::Decision) {
                 self.carry_out(&key);
             }
         }
@@ -395,7 +420,7 @@ impl Node {
             };
             let before = std::mem::replace(&mut slot.stored, slot.current.clone());
             let after = &slot.stored;
-            if resolver::routes([&before]) != resolver::routes([after]) || !before.is_called_like(after) {
+            if !before.is_routed_like(after) {
                 self.routes_changed = true;
                 if after
                     .live()
@@ -411,17 +436,5 @@ impl Node {
         }
         self.act();
         self.outbox.unreported.extend(newly_routed.into_iter().map(|key| (key, self.publisher.latest())));
-    }
-}
-
-/// Preparing is quick once the bundle is there, so an instance is usually first stored as starting.
-fn prepare_what_is_fetched(record: &mut SlotRecord, drivers: &Drivers, now: Timestamp) {
-    for (number, operation) in record.operations() {
-        if operation == Operation::Prepare
-            && let Some(target) = Target::of(record, number)
-            && drivers.is_fetched(&target.launch)
-        {
-            record.observe(number, drivers.prepare(&target), now);
-        }
     }
 }

@@ -44,6 +44,10 @@ impl Node {
         match notice {
             Notice::Connected { processes } => self.connected(processes),
             Notice::Disconnected => self.disconnected(),
+            Notice::Exited { instance, exit, at } if instance.hook_number().is_some() => {
+                self.hook_process_ended(&instance);
+                self.drivers.hook_exited(instance, exit, at);
+            }
             Notice::Exited { instance, exit, at } => self.exited(instance, exit, at),
             Notice::ProxyStarted => self.publisher.repeat(),
         }
@@ -65,14 +69,17 @@ impl Node {
         let is_first = !std::mem::replace(&mut self.link.has_been_up, true);
         (self.link.is_up, self.link.patience_ends) = (true, None);
         self.link.restoring_listeners = Some(self.restore_listeners());
+        self.keep_own_ports(is_first);
         self.drivers.containers.stacks.supervisor_connected();
 
+        let (hooks, processes): (Vec<_>, Vec<_>) =
+            processes.into_iter().partition(|process| process.instance.hook_number().is_some());
+        self.hooks_listed(hooks);
         let present: BTreeSet<&InstanceId> = processes.iter().map(|process| &process.instance).collect();
         let mut lost = Vec::new();
         for record in self.slots.values().map(|slot| &slot.current) {
-            // One that is starting or stopping gets its answer from that call.
-            let running =
-                record.live().filter(|i| matches!(i.state, InstanceState::Running | InstanceState::Draining));
+            // One that is starting gets its answer from that call.
+            let running = record.live().filter(|instance| instance.started_at.is_some());
             let running = running.filter(|instance| !record.is_container(instance.number));
             lost.extend(
                 running.map(|instance| record.id(instance.number)).filter(|id| !present.contains(id)),

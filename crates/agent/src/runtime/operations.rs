@@ -30,7 +30,12 @@ impl Node {
         let Some(slot) = self.slots.get(key) else { return };
         let wanted = slot.current.operations();
         let is_wanted = |number: u64, underway: &Underway| {
-            wanted.iter().any(|(n, op)| *n == number && discriminant(op) == discriminant(&underway.operation))
+            // A stop begins anew with another grace.
+            let is_same = |op: &Operation| match op {
+                Operation::Stop { .. } => *op == underway.operation,
+                _ => discriminant(op) == discriminant(&underway.operation),
+            };
+            wanted.iter().any(|(n, op)| *n == number && is_same(op))
         };
         let mut begun = Vec::new();
         for &(number, operation) in &wanted {
@@ -53,6 +58,7 @@ impl Node {
             slot.underway.retain(|number, underway| is_wanted(*number, underway));
             slot.underway.extend(begun);
         }
+        self.carry_out_hook(key);
         self.create_ahead(key);
     }
 
@@ -68,7 +74,7 @@ impl Node {
             Operation::Prepare => {
                 let (target, events) = (target?, self.events.clone());
                 Task::spawn(async move {
-                    match drivers.fetch(&target.launch).await {
+                    match drivers.fetch(&target.id.key, &target.launch).await {
                         Ok(()) => drop(events.send(fetched).await),
                         Err(cause) => tell(Observation::CouldNotStart(cause)).await,
                     }
@@ -83,13 +89,15 @@ impl Node {
                 })
             }
             Operation::Watch => {
-                let (target, instance) = (target?, record.instance(id.number)?);
-                let known = Known {
-                    started_at: instance.started_at?,
-                    ready_at: instance.ready_at,
-                    ready: instance.ready,
-                };
+                let (target, known) = (target?, Known::of(record.instance(id.number)?, self.now)?);
                 Task::spawn(async move { probe::watch(&drivers, &target, known, tell).await })
+            }
+            Operation::Rewrite => {
+                let target = target?;
+                Task::spawn(async move {
+                    let result = drivers.rewrite(&target).await;
+                    tell(result.map_or_else(Observation::CouldNotRewrite, |()| Observation::Rewritten)).await;
+                })
             }
             Operation::Drain { until } => {
                 let drained = self.publisher.drain(id, until);
@@ -115,6 +123,12 @@ impl Node {
     pub fn observed(&mut self, ticket: &Ticket, observation: Observation) {
         if self.is_current(ticket) {
             self.outbox.unprobed.remove(&ticket.instance);
+            if let Observation::CouldNotRewrite(_) = observation
+                && let Some(slot) = self.slots.get_mut(&ticket.instance.key)
+            {
+                // Its retry is the same operation.
+                slot.underway.remove(&ticket.instance.number);
+            }
             self.observe(&ticket.instance, observation);
         }
     }

@@ -195,20 +195,32 @@ mod tests {
 
     fn slot(number: u32, launch: &Arc<Launch>) -> SlotRecord {
         let key = format!("shop.web.{number:03}.1").parse::<InstanceId>().unwrap().key;
-        let pin = Pin { id: Generation(1), revision: RevisionNumber(1), exclusive: false, completed: false };
+        let pin = Pin {
+            id: Generation(1),
+            revision: RevisionNumber(1),
+            exclusive: false,
+            completed: false,
+            pre_start: Default::default(),
+            reloads: false,
+            node: model::NodeId::FIRST,
+        };
         let mut record = SlotRecord::new(key.clone());
         let (pins, stop_reason) = (vec![AssignedPin { pin, launch: launch.clone() }], StopReason::Replaced);
         record
             .assign(Assignment {
+                trial: None,
                 key,
                 generation: pin.id,
                 pins,
                 stop_reason,
                 drain: None,
+                stop_grace: None,
                 hold_until: None,
                 is_moving: false,
+                is_removed: false,
                 is_judged: false,
                 upcoming: None,
+                prerequisites: Default::default(),
             })
             .unwrap();
         record
@@ -218,7 +230,12 @@ mod tests {
     fn many_slots_share_a_launch_larger_than_a_transaction_until_the_last_goes() {
         let folder = tempfile::tempdir().unwrap();
         let store = SharedStore::new(Box::new(SqliteStore::open(&folder.path().join("a.db")).unwrap()));
-        let spec = ProcessSpec { command: vec!["x".repeat(2 << 20)], bundle: None, working_dir: "/".into() };
+        let spec = ProcessSpec {
+            files: Vec::new(),
+            command: vec!["x".repeat(2 << 20)],
+            bundle: None,
+            working_dir: "/".into(),
+        };
         let launch = Arc::new(Launch::new(Driver::Process(spec)));
         let slots: Vec<_> = (100..400).map(|number| slot(number, &launch)).collect();
         let (mut records, _) = Records::load(store.clone()).unwrap();

@@ -28,7 +28,7 @@ impl Strays {
         self.live.get(&id.key)?.get(&id.number)
     }
 
-    pub fn slots(&self) -> impl ExactSizeIterator<Item = &SlotKey> {
+    pub fn slots(&self) -> impl ExactSizeIterator<Item = &SlotKey> + Clone {
         self.live.keys()
     }
 

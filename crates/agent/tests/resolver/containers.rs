@@ -22,7 +22,7 @@ fn spec() -> ContainerSpec {
 }
 
 /// Exposes port 80, and publishes nothing.
-fn inner() -> Launch {
+pub fn inner() -> Launch {
     Launch { expose: vec![80], ..Launch::new(Driver::Docker(spec().into())) }
 }
 
@@ -38,7 +38,7 @@ impl Scene {
         self.see(number, Observation::Started { pid: 100, at: Timestamp(self.now) });
     }
 
-    fn started(slot: u32, launch: &Launch) -> Self {
+    pub fn started(slot: u32, launch: &Launch) -> Self {
         let mut scene = Self::empty(slot);
         scene.assign([pin(1, launch)]);
         scene.start_container(1, true);
@@ -79,7 +79,7 @@ fn calls_wait_for_a_planned_replacement_to_be_ready() {
     assert!(called(&[&scene], 80).is_empty());
     let before = scene.record.clone();
     scene.assign([pin(1, &inner())]);
-    assert!(!before.is_called_like(&scene.record));
+    assert!(!before.is_routed_like(&scene.record));
 }
 
 #[test]

@@ -1,10 +1,20 @@
 //! Short scenarios on the resolver. The record goes through JSON at every step, as after a crash.
 #![cfg(test)]
 
+mod actions;
+mod comebacks;
 mod containers;
+mod hook_crashes;
+mod hook_failures;
+mod hook_order;
+mod hook_scene;
 mod lifecycle;
+mod node_lock;
+mod outlook;
+mod reloads;
 mod restarts;
 mod routing;
+mod trials;
 
 use model::instance::{EndCause, Exit, Instance, StopReason};
 use model::node::{AssignedPin, Assignment, PinState};
@@ -16,6 +26,7 @@ use rollwright_agent::resolver::{Context, Observation, Operation, SlotRecord, St
 
 fn worker() -> Launch {
     Launch::new(Driver::Process(ProcessSpec {
+        files: Vec::new(),
         command: vec!["app".into()],
         bundle: None,
         working_dir: "/".into(),
@@ -38,7 +49,15 @@ fn web() -> Launch {
 
 /// Its revision has the same number.
 fn pin(id: u64, launch: &Launch) -> AssignedPin {
-    let pin = Pin { id: Generation(id), revision: RevisionNumber(id), exclusive: false, completed: false };
+    let pin = Pin {
+        id: Generation(id),
+        revision: RevisionNumber(id),
+        exclusive: false,
+        completed: false,
+        pre_start: Default::default(),
+        reloads: false,
+        node: model::NodeId::FIRST,
+    };
     AssignedPin { pin, launch: launch.clone().into() }
 }
 
@@ -71,15 +90,19 @@ impl Scene {
 
     fn assignment<const N: usize>(&self, pins: [AssignedPin; N]) -> Assignment {
         Assignment {
+            trial: None,
             key: self.record.key().clone(),
             generation: self.record.report().generation.next(),
             pins: pins.into(),
             stop_reason: StopReason::Replaced,
             drain: None,
+            stop_grace: None,
             hold_until: None,
             is_moving: false,
+            is_removed: false,
             is_judged: false,
             upcoming: None,
+            prerequisites: Default::default(),
         }
     }
 

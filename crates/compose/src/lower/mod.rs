@@ -1,16 +1,23 @@
 //! Lowers a loaded project to the spec of a revision.
 //!
 //! Each part reports what is wrong and carries on with a default, so the spec means nothing once there is
-//! an error. A stack with containers is lowered twice: first to find what is wrong before any image is
-//! pulled or built, then with what the images hold.
+//! an error. A stack with containers, configs or secrets is lowered twice: first to find what is wrong before
+//! any image is pulled or built, then with what the images hold and the files' digests.
 
+pub mod canary;
+mod clients;
 mod container;
+mod externals;
+mod files;
 mod healthcheck;
+mod hooks;
 mod keys;
 mod own;
+mod placement;
 mod policy;
 mod ports;
 mod process;
+mod process_files;
 mod process_keys;
 mod read;
 mod service;
@@ -24,9 +31,11 @@ use model::names::InvalidName;
 use model::spec::{Driver, StackSpec};
 use model::{ServiceName, limits};
 
-use self::container::files::Files;
+pub use self::container::images::requests as image_requests;
 use self::container::images::{self, Images};
 use self::container::mounts;
+pub use self::container::mounts::read_bound_file;
+use self::files::Files;
 use self::read::Reader;
 use crate::tree::Node;
 use crate::{Diagnostics, Inputs, Project, Severity};
@@ -43,7 +52,8 @@ pub fn resolve(project: &Project, inputs: &mut dyn Inputs, diagnostics: &mut Dia
     let mut files = Files::default();
     let mut spec = stack(project, &Images::default(), &mut files, diagnostics);
     let requests = images::requests(project, diagnostics);
-    if !diagnostics.has_errors() && !requests.is_empty() {
+    let needs_inputs = !requests.is_empty() || !files.is_empty();
+    if needs_inputs && !diagnostics.has_errors() {
         let images = images::fetch(project, &requests, inputs, diagnostics);
         if diagnostics.has_errors() {
             return spec;
@@ -53,7 +63,7 @@ pub fn resolve(project: &Project, inputs: &mut dyn Inputs, diagnostics: &mut Dia
         spec = stack(project, &images, &mut files, &mut again);
         diagnostics.absorb(again, Severity::Warning);
         mounts::complete(&mut spec, project, &images);
-        mounts::hash_bound_files(&mut spec, inputs);
+        mounts::hash_bound_files(&mut spec, project, inputs);
     }
     if !diagnostics.has_errors() {
         pack_bundles(project, &mut spec, inputs, diagnostics);
@@ -101,7 +111,11 @@ fn stack(project: &Project, images: &Images, files: &mut Files, diagnostics: &mu
         diagnostics.error(extra.key_span(), message, "split it into several stacks");
         return spec;
     }
-    let dependencies = services.children().flat_map(|service| service.entries_at("depends_on"));
+    // Of every profile: a launch that differed by profile would have a completed job run again.
+    let dependencies = services
+        .children()
+        .chain(project.inactive.values())
+        .flat_map(|service| service.entries_at("depends_on"));
     let awaited: BTreeSet<_> = dependencies
         .filter(|(_, dependency)| dependency.text_at("condition") == Some("service_completed_successfully"))
         .map(|(name, _)| name)
@@ -109,7 +123,7 @@ fn stack(project: &Project, images: &Images, files: &mut Files, diagnostics: &mu
     let mut published = ports::Published::default();
     for (name, node) in services.entries() {
         let mut reader = Reader { node, diagnostics };
-        let own = own::read(&mut reader);
+        let mut own = own::read(&mut reader);
         let image = (!is_process(node)).then(|| images.of(name));
         let driver = match image {
             // Whether it was meant to be a container is unknown, and so is what else is wrong with it.
@@ -117,10 +131,14 @@ fn stack(project: &Project, images: &Images, files: &mut Files, diagnostics: &mu
             Some(image) => {
                 Driver::Docker(Box::new(container::lower(&mut reader, name, project, image, files)))
             }
-            None => Driver::Process(process::lower(&mut reader, project)),
+            None => Driver::Process(process::lower(&mut reader, project, files)),
         };
-        let service = service::lower(&mut reader, driver, own, image, services, awaited.contains(name));
-        published.add(name, node, &service.launch, diagnostics);
+        hooks::add_steps(&mut reader, &mut own.hooks, |step| images.of_step(node, name, step, project));
+        let mut service =
+            service::lower(&mut reader, driver, own, image, project, services, awaited.contains(name));
+        service.externals = externals::lower(&mut reader, project, &service.launch);
+        service.overlays = container::overlays(project, &service.launch);
+        published.add(name, node, &service, diagnostics);
         match name.parse::<ServiceName>() {
             Ok(name) => drop(spec.services.insert(name, service)),
             // Other characters were reported with the file's syntax.

@@ -4,11 +4,13 @@ use std::io::ErrorKind;
 use std::path::Path;
 
 use model::Millis;
+use model::canary::Canary;
+use model::hook::Hooks;
 use model::spec::ReadyCheck;
 
 use super::read::Reader;
-use super::{is_process, ports};
-use crate::tree::{Node, Value};
+use super::{canary, hooks, is_process, ports};
+use crate::tree::Node;
 
 pub struct Own {
     pub data: bool,
@@ -20,51 +22,28 @@ pub struct Own {
     pub max_failed_slots: Option<u32>,
     pub keep_on_rollback: Option<bool>,
     pub job: Option<bool>,
-    pub canary: bool,
+    pub canary: Option<Canary>,
+    /// Without Compose's three.
+    pub hooks: Hooks,
 }
 
 pub fn read(reader: &mut Reader) -> Own {
     let service = reader.node;
-    refuse_unsupported(reader);
     if let Some(bundle) = service.at("x-rollwright.bundle") {
         check_bundle(reader, bundle);
     }
     Own {
         data: service.bool_at("x-rollwright.data").unwrap_or(false),
         ready: ready(reader),
-        ready_deadline: deadline(reader, "x-rollwright.ready_deadline"),
-        deadline: deadline(reader, "x-rollwright.deadline"),
+        ready_deadline: reader.time_limit("x-rollwright.ready_deadline"),
+        deadline: reader.time_limit("x-rollwright.deadline"),
         drain: reader.duration("x-rollwright.drain"),
         max_attempts: reader.count("x-rollwright.max_attempts", 1).unwrap_or(1),
         max_failed_slots: reader.count("x-rollwright.max_failed_slots", 1),
         keep_on_rollback: service.bool_at("x-rollwright.keep_on_rollback"),
         job: service.bool_at("x-rollwright.job"),
-        canary: service.bool_at("x-rollwright.canary").unwrap_or(true),
-    }
-}
-
-fn refuse_unsupported(reader: &mut Reader) {
-    for (key, node) in reader.node.entries_at("x-rollwright") {
-        let (what, hint) = match (key, &node.value) {
-            (_, Value::Invalid) => continue,
-            ("hooks" | "actions", _) => (format!("`{key}` are"), "remove the key"),
-            ("canary", Value::Map(_)) => {
-                ("canary steps and checks are".to_owned(), "write `canary: true` or `canary: false`")
-            }
-            _ => continue,
-        };
-        reader.diagnostics.error(node.key_span(), format!("{what} not supported by this build"), hint);
-    }
-}
-
-fn deadline(reader: &mut Reader, path: &str) -> Option<Millis> {
-    match reader.duration(path)? {
-        Millis::ZERO => reader.refuse(
-            reader.node.at(path)?,
-            "a deadline of zero can never be met",
-            "raise it, or remove it",
-        ),
-        duration => Some(duration),
+        canary: canary::of_service(reader),
+        hooks: hooks::own(reader),
     }
 }
 

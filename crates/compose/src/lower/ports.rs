@@ -2,12 +2,13 @@
 
 use std::collections::BTreeSet;
 
+use model::canary::PreviewPort;
 use model::limits::PORTS_PER_STACK;
 use model::port::{AppProtocol, Listen, Port, PortRange, Transport};
-use model::spec::Launch;
+use model::spec::{Launch, ServiceSpec};
 
-use super::is_process;
 use super::read::Reader;
+use super::{canary, is_process};
 use crate::Diagnostics;
 use crate::short::ports::{parse_range, split_protocol};
 use crate::tree::Node;
@@ -119,13 +120,20 @@ pub fn tcp_targets(service: &Node) -> Option<Vec<u16>> {
 /// The host ports that the stack's services have claimed so far.
 #[derive(Default)]
 pub struct Published<'a> {
-    claimed: Vec<(Transport, Listen, &'a str)>,
+    claimed: Vec<Claim<'a>>,
     count: usize,
 }
 
+struct Claim<'a> {
+    transport: Transport,
+    listen: Listen,
+    service: &'a str,
+    is_preview: bool,
+}
+
 impl<'a> Published<'a> {
-    pub fn add(&mut self, name: &'a str, service: &Node, launch: &Launch, diagnostics: &mut Diagnostics) {
-        let before = self.count;
+    pub fn add(&mut self, name: &'a str, service: &Node, spec: &ServiceSpec, diagnostics: &mut Diagnostics) {
+        let (launch, before) = (&spec.launch, self.count);
         self.count += launch.ports.len() + launch.expose.len();
         if self.count > PORTS_PER_STACK {
             if before <= PORTS_PER_STACK {
@@ -141,23 +149,28 @@ impl<'a> Published<'a> {
             else {
                 continue;
             };
-            let clash = self
-                .claimed
-                .iter()
-                .find(|(transport, other, _)| *transport == port.transport && other.overlaps(listen));
-            if let Some((_, _, owner)) = clash {
-                let published = node.get("published").unwrap_or(node);
-                let message = format!(
-                    "the host port {} is already published by the service `{owner}`",
-                    published.quoted()
-                );
-                diagnostics.error(published.place(), message, "give each its own host port or address");
-            }
-            self.claimed.push((port.transport, listen, name));
+            let claim = Claim { transport: port.transport, listen, service: name, is_preview: false };
+            self.claim(claim, node.get("published").unwrap_or(node), diagnostics);
+        }
+        let preview = spec.canary.as_ref().and_then(|canary| canary.preview.port);
+        if let Some((PreviewPort { listen, .. }, node)) = preview.zip(service.at(canary::PREVIEW_PORT)) {
+            let claim = Claim { transport: Transport::Tcp, listen, service: name, is_preview: true };
+            self.claim(claim, node, diagnostics);
         }
         if launch.container().is_none() {
             refuse_shared_number(service, launch, diagnostics);
         }
+    }
+
+    fn claim(&mut self, claim: Claim<'a>, node: &Node, diagnostics: &mut Diagnostics) {
+        let clashes =
+            |other: &&Claim| other.transport == claim.transport && other.listen.overlaps(claim.listen);
+        if let Some(Claim { service, is_preview, .. }) = self.claimed.iter().find(clashes) {
+            let how = if *is_preview { "the preview port of" } else { "published by" };
+            let message = format!("the host port {} is already {how} the service `{service}`", node.quoted());
+            diagnostics.error(node.place(), message, "give each its own host port or address");
+        }
+        self.claimed.push(claim);
     }
 }
 

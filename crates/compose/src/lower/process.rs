@@ -4,17 +4,28 @@ use std::path::{Path, PathBuf};
 
 use model::spec::ProcessSpec;
 
-use super::process_keys;
+use super::container::keys;
+use super::files::Files;
 use super::read::Reader;
+use super::{hooks, process_files, process_keys};
 use crate::tree::Node;
-use crate::{Project, interpolate, paths};
+use crate::{Entry, Project, interpolate, paths};
 
 /// The bundle's digest is filled in once the whole stack is known to be valid.
-pub fn lower(reader: &mut Reader, project: &Project) -> ProcessSpec {
+pub fn lower(reader: &mut Reader, project: &Project, files: &mut Files) -> ProcessSpec {
     process_keys::report(reader.node, reader.diagnostics);
+    keys::report_resources(reader.node, &project.root, &["configs", "secrets"], reader.diagnostics);
     warn_of_surprises(reader);
-    let working_dir = working_dir(reader, &project.folder).unwrap_or_default();
-    ProcessSpec { command: command(reader), bundle: None, working_dir }
+    let working_dir = working_dir(reader, project);
+    if let Some(working_dir) = &working_dir {
+        check_hook_folders(reader, working_dir);
+    }
+    ProcessSpec {
+        command: command(reader),
+        bundle: None,
+        working_dir: working_dir.unwrap_or_default(),
+        files: process_files::lower(reader, project, files),
+    }
 }
 
 fn command(reader: &mut Reader) -> Vec<String> {
@@ -35,8 +46,31 @@ fn command(reader: &mut Reader) -> Vec<String> {
     command
 }
 
-fn working_dir(reader: &mut Reader, project_folder: &Path) -> Option<PathBuf> {
+fn working_dir(reader: &mut Reader, project: &Project) -> Option<PathBuf> {
     let bundle = reader.node.at("x-rollwright.bundle");
+    let server = project.server.as_ref().filter(|_| bundle.is_none());
+    let is_absolute = reader.node.text_at("working_dir").is_some_and(|text| text.starts_with('/'));
+    let project_folder = match server.filter(|_| !is_absolute).map(|server| server.project_folder.as_deref())
+    {
+        None => &project.folder,
+        Some(Some(folder)) if Entry::on(server, folder).is_folder() => folder,
+        Some(Some(folder)) => {
+            let message =
+                format!("the server has no folder {} for this process to work in", folder.display());
+            return reader.refuse(
+                reader.node,
+                message,
+                "check --server-directory, or add `x-rollwright.bundle`",
+            );
+        }
+        Some(None) => {
+            return reader.refuse(
+                reader.node,
+                "a process with no bundle works in the project's folder, which is not on the server",
+                "send its files with `x-rollwright.bundle`, or name that folder there with --server-directory",
+            );
+        }
+    };
     let Some(node) = reader.node.get("working_dir").filter(|node| !node.is_blank()) else {
         if bundle.is_none() && project_folder.to_str().is_none() {
             let message = "the project folder's path is not UTF-8, so it cannot be the working folder";
@@ -63,7 +97,7 @@ fn working_dir(reader: &mut Reader, project_folder: &Path) -> Option<PathBuf> {
             "`working_dir` is relative to the bundle",
         ),
         Some(_) => Some(path),
-        None if !folder.is_dir() => {
+        None if !Entry::on(server, &folder).is_folder() => {
             let hint = "without a bundle, `working_dir` is absolute or relative to the project folder";
             reader.refuse(node, format!("there is no folder {}", node.quoted()), hint)
         }
@@ -71,12 +105,36 @@ fn working_dir(reader: &mut Reader, project_folder: &Path) -> Option<PathBuf> {
     }
 }
 
+/// A bundle is read-only, so a folder that it lacks will never be there. Elsewhere an earlier hook may make one.
+fn check_hook_folders(reader: &mut Reader, working_dir: &Path) {
+    let Some(bundle) = reader.node.text_at("x-rollwright.bundle").map(Path::new).filter(|path| path.is_dir())
+    else {
+        return;
+    };
+    for node in hooks::written(reader.node).filter_map(|hook| hook.get("working_dir")) {
+        let Some(path) = node.text().map(|text| paths::clean(&working_dir.join(text))) else { continue };
+        let message = if path.is_absolute() || path.starts_with("..") {
+            "`working_dir` must stay inside the bundle".to_owned()
+        } else if !bundle.join(path).is_dir() {
+            format!("the bundle has no folder {}", node.quoted())
+        } else {
+            continue;
+        };
+        reader.diagnostics.error(
+            node.place(),
+            message,
+            "a hook's `working_dir` is relative to the service's",
+        );
+    }
+}
+
 /// Things that are valid, but will not do what their author expects.
 fn warn_of_surprises(reader: &mut Reader) {
     let service = reader.node;
-    for key in ["entrypoint", "command", "healthcheck.test"] {
+    let own = ["entrypoint", "command", "healthcheck.test"].map(|key| service.items_at(key));
+    for command in own.into_iter().chain(hooks::written(service).map(|hook| hook.items_at("command"))) {
         // The words of a string all share its span, so the first stands for them all.
-        let mut words: Vec<_> = service.items_at(key).iter().collect();
+        let mut words: Vec<_> = command.iter().collect();
         words.dedup_by_key(|word| word.span.range());
         for (name, at) in words.iter().filter_map(|word| interpolate::unescaped_port(&word.span)) {
             let hint = interpolate::port_hint(name);

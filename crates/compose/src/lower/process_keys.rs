@@ -1,8 +1,11 @@
 //! What each Compose key means to a process. docs/file.md has the same table, and a test compares them.
 
+use super::hooks;
 use super::keys::Treatment::{self, Honoured, Ignored, Refused};
 use crate::Diagnostics;
 use crate::tree::Node;
+
+const DAEMONS_USER: &str = "a process runs as the daemon's user; start the daemon as the user that you want";
 
 const KEYS: &[(Treatment, &[&str])] = &[
     (
@@ -23,7 +26,14 @@ const KEYS: &[(Treatment, &[&str])] = &[
             "stop_grace_period",
             "profiles",
             "extends",
+            "configs",
+            "secrets",
+            "pre_start",
+            "post_start",
+            "pre_stop",
             "deploy.mode",
+            "deploy.placement",
+            "deploy.resources",
             "deploy.replicas",
             "deploy.update_config",
             "deploy.rollback_config",
@@ -54,7 +64,9 @@ const KEYS: &[(Treatment, &[&str])] = &[
     (
         Ignored("this build sets no resource limits on a process"),
         &[
-            "deploy.resources",
+            "deploy.resources.limits",
+            "deploy.resources.reservations.devices",
+            "deploy.resources.reservations.generic_resources",
             "cpus",
             "cpu_count",
             "cpu_percent",
@@ -98,15 +110,11 @@ const KEYS: &[(Treatment, &[&str])] = &[
         ],
     ),
     (Ignored("output is kept for `rollwright logs`"), &["logging"]),
-    (Ignored("this build runs everything on one machine"), &["deploy.placement"]),
     (
         Ignored("a starting instance is probed at once, and then less and less often"),
         &["healthcheck.start_interval"],
     ),
-    (
-        Refused("a process runs as the daemon's user; start the daemon as the user that you want"),
-        &["user", "credential_spec"],
-    ),
+    (Refused(DAEMONS_USER), &["user", "credential_spec"]),
     (
         Refused("a process is not confined; remove the key if that is acceptable"),
         &[
@@ -127,12 +135,11 @@ const KEYS: &[(Treatment, &[&str])] = &[
         Refused(
             "nothing is mounted for a process; use `x-rollwright.bundle` for files and `x-rollwright.data` for data",
         ),
-        &["volumes", "volumes_from", "tmpfs", "configs"],
+        &["volumes", "volumes_from", "tmpfs"],
     ),
-    (Refused("nothing is mounted for a process; pass the secret through `env_file`"), &["secrets"]),
     (
-        Refused("this build runs no lifecycle hooks; use a job and `depends_on`, or a wrapper script"),
-        &["pre_start", "post_start", "pre_stop"],
+        Refused("a process's files belong to the daemon's user"),
+        &["configs.*.uid", "configs.*.gid", "secrets.*.uid", "secrets.*.gid"],
     ),
     (Refused("this build starts no providers or models"), &["provider", "models"]),
 ];
@@ -141,6 +148,18 @@ pub fn report(service: &Node, diagnostics: &mut Diagnostics) {
     for (treatment, keys) in KEYS {
         for key in *keys {
             treatment.report(service, key, "for a process", |node| !asks_for_nothing(key, node), diagnostics);
+        }
+    }
+    for hook in hooks::written(service) {
+        for (key, reason) in [
+            ("user", DAEMONS_USER),
+            ("privileged", DAEMONS_USER),
+            ("image", "its hooks run on the host; to run an image first, make it a job and use `depends_on`"),
+        ] {
+            // Compose gives a step the service's image, which has had its warning.
+            let is_inherited = |node: &Node| key == "image" && node.text() == service.text_at("image");
+            let asks = |node: &Node| !node.is_blank() && !is_inherited(node);
+            Refused(reason).report(hook, key, "for a hook of a process", asks, diagnostics);
         }
     }
 }

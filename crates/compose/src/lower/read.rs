@@ -48,6 +48,18 @@ impl Reader<'_> {
         })
     }
 
+    /// A deadline or a timeout.
+    pub fn time_limit(&mut self, path: &str) -> Option<Millis> {
+        match self.duration(path)? {
+            Millis::ZERO => {
+                let kind = if path.ends_with("timeout") { "timeout" } else { "deadline" };
+                let message = format!("a {kind} of zero can never be met");
+                self.refuse(self.node.at(path)?, message, "raise it, or remove it")
+            }
+            duration => Some(duration),
+        }
+    }
+
     pub fn choice<T: Copy>(&mut self, path: &str, choices: &[(&str, T)]) -> Option<T> {
         let node = self.node.at(path)?;
         let text = node.text().filter(|text| !text.is_empty())?;

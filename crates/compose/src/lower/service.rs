@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use model::limits::REPLICAS_PER_SERVICE;
+use model::placement::Placement;
 use model::policy::{Order, RestartCondition};
 use model::spec::{Completion, Condition, Driver, Healthcheck, Launch, ServiceSpec};
 use model::{Millis, ServiceName};
@@ -10,9 +11,9 @@ use model::{Millis, ServiceName};
 use super::container::namespaces;
 use super::own::Own;
 use super::read::Reader;
-use super::{healthcheck, policy, ports, signal};
-use crate::ImageFacts;
+use super::{clients, healthcheck, placement, policy, ports, signal};
 use crate::tree::Node;
+use crate::{ImageFacts, Project};
 
 #[derive(Clone, Copy, Default)]
 struct Mode {
@@ -26,6 +27,7 @@ pub fn lower(
     driver: Driver,
     own: Own,
     image: Option<&ImageFacts>,
+    project: &Project,
     services: &Node,
     awaited: bool,
 ) -> ServiceSpec {
@@ -41,8 +43,10 @@ pub fn lower(
         stop_signal: signal::stop_signal(reader, image).unwrap_or(defaults.stop_signal),
         stop_grace: reader.duration("stop_grace_period").unwrap_or(defaults.stop_grace),
         data: own.data,
+        hooks: own.hooks,
         ..defaults
     };
+    launch.clients = clients::read(reader, &launch.ports);
     launch.completion = completion(&launch, reader.node, mode.job || awaited);
     if launch.completion == Completion::Required && launch.restart.condition == RestartCondition::Any {
         launch.restart.condition = RestartCondition::OnFailure;
@@ -50,8 +54,10 @@ pub fn lower(
     namespaces::discard_ports(reader, &mut launch);
     let healthy_within = launch.healthcheck.as_ref().map_or(Millis::ZERO, longest_wait);
     let defaults = ServiceSpec::new(launch);
+    let replicas = replicas(reader, mode);
     let mut service = ServiceSpec {
-        replicas: replicas(reader, mode),
+        replicas,
+        placement: Placement { is_global: mode.global, ..placement::lower(reader, project, replicas) },
         depends_on: depends_on(reader.node, services),
         update: policy::update(reader),
         rollback: policy::rollback(reader),
@@ -65,7 +71,7 @@ pub fn lower(
         ..defaults
     };
     couple(reader.node, &mut service);
-    refuse_side_by_side(reader, &mut service);
+    refuse_side_by_side(reader, &mut service, project.is_for_cluster);
     service
 }
 
@@ -97,7 +103,8 @@ fn replicas(reader: &mut Reader, mode: Mode) -> u32 {
     if mode.global { 1 } else { written }
 }
 
-fn environment(reader: &mut Reader) -> BTreeMap<String, String> {
+/// Of a service, or of a hook.
+pub fn environment(reader: &mut Reader) -> BTreeMap<String, String> {
     let mut environment = BTreeMap::new();
     // A variable that has no value here and none outside stays unset.
     for (name, node, value) in
@@ -189,7 +196,7 @@ fn exclusive_because(node: &Node, launch: &Launch) -> Option<(String, &'static s
 }
 
 /// Refuses whatever would run two instances that need the same port, name or address.
-fn refuse_side_by_side(reader: &mut Reader, service: &mut ServiceSpec) {
+fn refuse_side_by_side(reader: &mut Reader, service: &mut ServiceSpec, is_for_cluster: bool) {
     let node = reader.node;
     let Some((reason, hint)) = exclusive_because(node, &service.launch) else { return };
     for (path, policy) in
@@ -210,7 +217,15 @@ fn refuse_side_by_side(reader: &mut Reader, service: &mut ServiceSpec) {
     }
     // Loading has refused replicas of a `container_name`.
     let is_named = service.launch.container().is_some_and(|container| container.name.is_some());
-    if let Some(replicas) = node.at(replicas_path(node)).filter(|_| service.replicas > 1 && !is_named) {
+    // In a cluster each replica gets a node of its own, but not a namespace.
+    let shares = service
+        .launch
+        .container()
+        .is_some_and(|container| container.is_joined || !container.joins.is_empty());
+    let is_spread = is_for_cluster && !shares && service.launch.exclusive_because().is_some();
+    if let Some(replicas) =
+        node.at(replicas_path(node)).filter(|_| service.replicas > 1 && !is_named && !is_spread)
+    {
         reader.diagnostics.error(
             replicas.place(),
             format!("more than one replica is impossible: {reason}"),

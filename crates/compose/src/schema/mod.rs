@@ -1,9 +1,13 @@
 //! The Compose specification as a table. Checking, merging and printing all read it, so a key is
 //! described once.
 
+mod canary;
+mod hooks;
 mod service;
 mod top;
 
+pub use canary::CANARY;
+pub use hooks::{OWN_HOOKS, PRE_START_HOOK, STEP_KEYS};
 pub use service::{OWN_KEYS, SERVICE};
 pub use top::FILE;
 

@@ -1,6 +1,8 @@
 //! The keys of a service.
 
 use super::Shape::{self, *};
+use super::canary::CANARY;
+use super::hooks::{HOOK, OWN_HOOK, OWN_HOOKS, PRE_START_HOOK};
 use super::{Identity, LABELS, ONE_OR_MORE, OPTIONS, Printed, TEXT_SET, TEXTS, key};
 use crate::short::Form;
 
@@ -101,29 +103,34 @@ pub const SERVICE: Shape = Object(&[
     key("x-rollwright", Nullable(&OWN_KEYS)),
 ]);
 
-/// A service's `x-rollwright`. What is `Any` here is refused when the service is lowered.
+/// A service's `x-rollwright`.
 pub const OWN_KEYS: Shape = Object(&[
-    key("actions", Any),
+    key("actions", Dict(&OWN_HOOK)),
     key("bundle", Text),
-    key("canary", Either(&Bool, &Any)).kept(),
+    key("canary", Either(&Bool, &CANARY)).kept(),
     key("data", Bool).kept(),
     key("deadline", Duration).kept(),
     key("drain", Duration).kept(),
     key("driver", OneOf(&["docker", "process"])),
-    key("hooks", Any),
+    key("hooks", OWN_HOOKS),
     key("job", Bool).kept(),
     key("keep_on_rollback", Bool).kept(),
     key("max_attempts", Count).kept(),
     key("max_failed_slots", Count).kept(),
+    key("proxy_protocol", List(&PROXY_PROTOCOL, Identity::Key("port"))),
     key("ready", READY),
     key("ready_deadline", Duration).kept(),
+    key("trusted_proxies", TEXT_SET).kept(),
 ]);
+
+const PROXY_PROTOCOL: Shape =
+    Object(&[key("accept", Bool).kept(), key("port", Count).required(), key("send", Text).kept()]);
 
 const READY: Shape = Object(&[key("http", Text).kept(), key("port", Count).kept(), key("tcp", Bool).kept()]);
 
-const COMMAND: Shape = Nullable(&Short(Form::Command, &Words));
+pub(super) const COMMAND: Shape = Nullable(&Short(Form::Command, &Words));
 
-const VARIABLES: Shape = Short(Form::Variables, &Dict(&Variable));
+pub(super) const VARIABLES: Shape = Short(Form::Variables, &Dict(&Variable));
 
 const HOSTS: Shape = Short(Form::Hosts, &TEXT_SET);
 
@@ -278,24 +285,6 @@ const CREDENTIAL_SPEC: Shape = Object(&[key("config", Text), key("file", Text), 
 const PROVIDER: Shape = Object(&[
     key("options", Dict(&Short(Form::OneOrMore, &List(&Label, Identity::None)))),
     key("type", Text).required(),
-]);
-
-const HOOK: Shape = Object(&[
-    key("command", COMMAND).printed(Printed::Always).required(),
-    key("environment", VARIABLES),
-    key("privileged", Bool),
-    key("user", Text),
-    key("working_dir", Text),
-]);
-
-const PRE_START_HOOK: Shape = Object(&[
-    key("command", COMMAND).printed(Printed::Always),
-    key("environment", VARIABLES),
-    key("image", Text),
-    key("per_replica", Bool),
-    key("privileged", Bool),
-    key("user", Text),
-    key("working_dir", Text),
 ]);
 
 const BUILD: Shape = Object(&[

@@ -24,6 +24,8 @@ pub enum Form {
     Dependencies,
     Hosts,
     Command,
+    /// A command stands for a mapping with only `command`.
+    Hook,
     /// A healthcheck's command.
     Test,
     Ports,
@@ -50,6 +52,9 @@ pub fn expand(form: Form, node: &mut Node, context: &mut Context) {
         (Form::Hosts, Value::Map(_)) => Ok(hosts(pair_list(node), context)),
         (Form::Hosts, Value::List(items)) => Ok(hosts(items.clone(), context)),
         (Form::Command, Value::Text(text)) => words::expand(text, span, context),
+        (Form::Hook, Value::Text(_) | Value::List(_)) => {
+            Ok(Node::mapping([("command", node.value.clone())], span).value)
+        }
         (Form::Test, Value::Text(text)) => {
             Ok(Value::List(vec![Node::new("CMD-SHELL", span), Node::new(text.as_str(), span)]))
         }

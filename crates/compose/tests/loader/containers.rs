@@ -149,7 +149,6 @@ fn a_mac_address_is_held_by_one_container_at_a_time() {
 #[test]
 fn what_a_container_cannot_honour_is_refused_with_the_reason() {
     for (written, cause) in [
-        ("post_start: [{command: a}]", "no lifecycle hooks"),
         ("provider: {type: a}", "no providers"),
         ("use_api_socket: true", "bind the engine's socket"),
         ("isolation: hyperv", "only the `default` isolation"),
@@ -185,7 +184,11 @@ fn what_a_container_ignores_is_warned_about_once() {
     for (written, warning) in [
         ("deploy: {labels: [a=b], endpoint_mode: vip}", "Swarm's API"),
         ("deploy: {endpoint_mode: dnsrr}", "one address"),
-        ("deploy: {resources: {reservations: {cpus: 1}}}", "`deploy.resources.reservations.cpus` is ignored"),
+        (
+            "deploy: {resources: {reservations: {generic_resources: [{discrete_resource_spec: {kind: a, value: 1}}]}}}",
+            "generic_resources` is ignored",
+        ),
+        ("deploy: {placement: {preferences: [{spread: zone}]}}", "its key is unknown"),
         ("deploy: {replicas: 2, placement: {max_replicas_per_node: 1}}", "regardless"),
         ("develop: {watch: [{action: rebuild, path: .}]}", "not watched"),
         ("annotations: {a: b}", "API 1.41"),

@@ -130,7 +130,7 @@ fn control_characters_never_reach_the_terminal() {
 #[test]
 fn a_refusal_from_the_daemon_points_at_the_port() {
     let folder = Folder::new("services:\n  web:\n    image: a\n    ports:\n      - 1-2:1-2\n      - 80:80\n");
-    let subject = Some(Subject { service: "web".parse().unwrap(), port: Some(2) });
+    let subject = Some(Subject { service: "web".parse().unwrap(), port: Some(2), canary: None });
     let rendered = load(&folder.options)
         .unwrap()
         .explain(&ApiError { subject, ..ApiError::refused("taken") })
@@ -145,9 +145,9 @@ fn check_looks_at_our_keys_but_not_at_the_driver() {
     assert_eq!(check(Folder::service("")), Ok(()));
     assert!(check(Folder::process("", "bundle: none")).unwrap_err().contains("does not exist"));
     assert!(
-        check(Folder::service("x-rollwright: {hooks: {install: a}}"))
+        check(Folder::service("x-rollwright: {canary: {steps: [{slots: 0}]}}"))
             .unwrap_err()
-            .contains("not supported by this build")
+            .contains("`slots` cannot be")
     );
 }
 
@@ -156,4 +156,18 @@ fn an_error_with_no_place_has_no_margin() {
     let error = ApiError { hint: Some("try later".into()), ..ApiError::refused("busy") };
     let rendered = load(&Folder::service("").options).unwrap().explain(&error).render(false);
     assert_eq!(rendered.lines().map(str::trim).collect::<Vec<_>>(), ["error: busy", "= hint: try later"]);
+}
+
+#[test]
+fn a_warning_is_shown_once_with_all_its_places_and_many_of_a_kind_take_a_line_each() {
+    let values = "A B C D A D".split(' ').zip(1..).map(|(name, key)| format!("      K{key}: ${name}\n"));
+    let text = format!("services:\n  web:\n    image: a\n    environment:\n{}", String::from_iter(values));
+    let warnings = Folder::new(text).resolve().unwrap().1;
+    let rendered = warnings.render(false);
+    assert_eq!((warnings.iter().count(), rendered.matches("-->").count()), (6, 3), "{rendered}");
+    assert!(rendered.contains("note: also at compose.yaml:9\n"), "{rendered}");
+    assert!(
+        rendered.ends_with("`D` is not set, so it stands for nothing (compose.yaml:8, 10)\n"),
+        "{rendered}"
+    );
 }

@@ -1,14 +1,21 @@
 //! The loader through its public interface, on real files.
 
+mod canary;
+mod clients;
 mod containers;
 mod errors;
 mod files;
+mod hooks;
 mod images;
 mod mounts;
 mod networks;
+mod placement;
+mod process_files;
 mod resolve;
+mod server;
 mod stand_in;
 mod syntax;
+mod traefik;
 
 use std::fs;
 use std::path::PathBuf;

@@ -145,8 +145,9 @@ fn configs_and_secrets_have_limits() {
 #[test]
 fn what_cannot_be_mounted_is_refused_with_the_reason() {
     for (written, more, cause) in [
-        ("secrets: [s]", "secrets: {s: {external: true}}", "no store of secrets"),
-        ("configs: [c]", "configs: {c: {external: {name: old}}}", "no store of configs"),
+        ("secrets: [s]", "secrets: {s: {driver: vault}}", "no plugin is asked"),
+        ("configs: [c]", "configs: {c: {external: {name: a/b}}}", "no external config can have this name"),
+        ("build: {secrets: [s]}", "secrets: {s: {external: true}}", "never leaves the daemon"),
         ("secrets: [s]", "secrets: {s: {file: ./none}}", "cannot read `./none`: no such file"),
         ("secrets: [s]", "secrets: {s: {environment: NONE}}", "`NONE`, which `s` is read from, is not set"),
         ("configs: [c]", "configs: {c: {content: '{{ env }}', template_driver: golang}}", "is a template"),

@@ -19,6 +19,7 @@ fn process(service: &ServiceSpec) -> ProcessSpec {
 fn a_bare_process_gets_every_default() {
     let folder = Folder::process("", "");
     let driver = Driver::Process(ProcessSpec {
+        files: Vec::new(),
         command: vec!["app".into()],
         bundle: None,
         working_dir: folder.path.clone(),
@@ -78,7 +79,7 @@ services:
         (Millis(1_000), Some(Millis(2_000)), Some(Millis::ZERO))
     );
     assert_eq!(
-        (web.max_attempts, web.max_failed_slots, web.keep_on_rollback, web.canary),
+        (web.max_attempts, web.max_failed_slots, web.keep_on_rollback, web.canary.is_some()),
         (2, Some(3), Some(false), false)
     );
     assert_eq!((folder.resolve().unwrap().0.stop_first_parallelism, folder.warnings()), (0, vec![]));
@@ -174,7 +175,7 @@ fn what_cannot_work_is_refused_with_the_reason() {
         ("environment: {A: \"a\\0b\"}", "", "NUL byte"),
         ("entrypoint: [\"a\\0\"]", "", "NUL byte"),
         ("entrypoint: ['']", "", "needs a command"),
-        ("deploy: {replicas: 5001}", "", "from 0 to 5000"),
+        ("deploy: {replicas: 50001}", "", "from 0 to 50000"),
         ("deploy: {replicas: -1}", "", "not negative"),
         ("deploy: {update_config: {delay: -1s}}", "", "`delay` cannot be `-1s`"),
         ("deploy: {update_config: {max_failure_ratio: 1.5}}", "", "from 0 to 1"),
@@ -192,8 +193,6 @@ fn what_cannot_work_is_refused_with_the_reason() {
         ("expose: [80]", "ready: {http: \"/a\\r\\nHost: b\"}", "not a path"),
         ("expose: [80]", "ready: {http: /, tcp: true}", "exactly one check"),
         ("", "max_attempts: 0", "from 1 to"),
-        ("", "canary: {steps: []}", "not supported by this build"),
-        ("", "actions: {backup: b}", "not supported by this build"),
         ("", "x-note: a", "unknown key"),
     ] {
         Folder::process(settings, own).assert_refused(cause);

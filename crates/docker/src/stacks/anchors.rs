@@ -26,7 +26,7 @@ const LONGEST_LOOK: Duration = Duration::from_millis(64);
 #[derive(Deserialize)]
 #[serde(rename_all = "PascalCase")]
 pub struct Container {
-    id: String,
+    pub id: String,
     pub name: String,
     pub config: Config,
     state: RunState,

@@ -8,20 +8,19 @@ use model::api::ApiError;
 use model::container::{ContainerSpec, Resource};
 use model::spec::{Completion, Launch};
 use model::{ServiceName, Timestamp};
-use serde_json::{Value, json};
+use serde_json::Value;
 
 use super::anchors::Container;
 use super::ledger::Site;
 use super::needs::{is_template, named_volumes};
 use super::networks::{Network, declared_driver, declared_room, declared_subnets};
-use super::scope::{COMPOSE_PROJECT, Listed, Scope};
-use super::shared::{DEFAULT_SOCKET, Shared};
+use super::overlay;
+use super::scope::Scope;
+use super::shared::Shared;
 use crate::engine::escape;
-use crate::{Engine, EngineError, labels};
+use crate::{Engine, EngineError};
 
-const SWARM_STACK: &str = "com.docker.stack.namespace";
-
-fn unanswered(error: EngineError) -> ApiError {
+pub fn unanswered(error: EngineError) -> ApiError {
     let refusal = ApiError::refused(&error);
     match error {
         EngineError::Unknown { cause, .. } if cause.contains("Permission denied") => {
@@ -45,7 +44,7 @@ pub async fn choose_engine(
 ) -> Result<Engine, ApiError> {
     let site = shared.ledger().site().cloned();
     let socket = asked.or_else(|| site.as_ref().map(|site| site.socket.clone()));
-    let socket = socket.unwrap_or_else(|| DEFAULT_SOCKET.into());
+    let socket = socket.unwrap_or_else(|| shared.default_socket());
     if site.as_ref().is_some_and(|site| site.socket == socket && site.engine_id.is_some()) {
         return Ok(shared.engine());
     }
@@ -86,10 +85,12 @@ impl Scope {
     /// Every launch is a container's. Returns the images, each with a service that runs it.
     pub async fn check<'a>(
         &self,
+        leaving: &[String],
         launches: &[(&'a ServiceName, &'a Launch, &'a ContainerSpec)],
         dry_run: bool,
+        needs_steps: bool,
     ) -> Result<BTreeMap<&'a str, &'a ServiceName>, ApiError> {
-        if let Err(error) = self.check_rivals().await {
+        if let Err(error) = self.check_rivals(leaving).await {
             let (refusal, service) = error;
             let named = launches.iter().find(|(name, ..)| Some(name.as_str()) == service.as_deref());
             return Err(match named.or(launches.first()) {
@@ -98,26 +99,34 @@ impl Scope {
             });
         }
         let (mut images, mut networks, mut volumes) = (BTreeMap::new(), BTreeSet::new(), BTreeSet::new());
+        let mut overlays = BTreeSet::new();
         for &(service, launch, container) in launches {
             let about = |error: ApiError| error.about(service, None);
-            match container.image.id.as_deref() {
-                Some(id) if images.insert(id, service).is_none() => {
-                    self.check_image(id, &container.image.name).await.map_err(about)?
+            for image in launch.images() {
+                let is_needed = needs_steps || *image == container.image;
+                match image.id.as_deref() {
+                    Some(id) if !images.contains_key(id) => match self.check_image(id, &image.name).await {
+                        Ok(true) => drop(images.insert(id, service)),
+                        Ok(false) => {}
+                        Err(error) if is_needed => return Err(about(error)),
+                        Err(_) => {}
+                    },
+                    None if !dry_run && is_needed => {
+                        return Err(about(ApiError::refused(format!("image {} has no id", image.name))));
+                    }
+                    _ => {}
                 }
-                None if !dry_run => {
-                    return Err(about(ApiError::refused(format!(
-                        "image {} has no id",
-                        container.image.name
-                    ))));
-                }
-                _ => {}
             }
             for attachment in container.attachments() {
                 if networks.insert(&attachment.network.name) {
                     check_room(&attachment.network, launches).map_err(about)?;
-                    self.check_network(&attachment.network).await.map_err(about)?;
+                    let found = self.check_network(&attachment.network).await.map_err(about)?;
+                    if found.is_some_and(|network| network.driver == "overlay") {
+                        overlays.insert(attachment.network.name.as_str());
+                    }
                 }
             }
+            overlay::check(launch, &overlays).map_err(about)?;
             for volume in named_volumes(launch) {
                 let name = &volume.name;
                 let is_due = volumes.insert(name) && volume.external && !is_template(name);
@@ -126,7 +135,7 @@ impl Scope {
                 }
             }
             if let Some(name) = &container.name {
-                self.check_name(name).await.map_err(about)?;
+                self.check_name(name, leaving).await.map_err(about)?;
             }
         }
         Ok(images)
@@ -147,10 +156,12 @@ impl Scope {
         Ok(())
     }
 
-    async fn check_image(&self, id: &str, name: &str) -> Result<(), ApiError> {
-        match self.engine.find::<Value>(&format!("/images/{}/json", escape(id))).await.map_err(unanswered)? {
-            Some(_) => Ok(()),
-            None => {
+    /// Whether it is there already. One that is not must be going to be sent.
+    async fn check_image(&self, id: &str, name: &str) -> Result<bool, ApiError> {
+        match crate::images::has(&self.engine, id).await.map_err(unanswered)? {
+            true => Ok(true),
+            false if self.shared.supplied_at.get().is_some() => Ok(false),
+            false => {
                 let id: String = id.trim_start_matches("sha256:").chars().take(12).collect();
                 let socket = self.engine.socket().display();
                 Err(ApiError::refused(format!("image {name} ({id}) is not on the Docker engine at {socket}"))
@@ -159,62 +170,14 @@ impl Scope {
         }
     }
 
-    /// A refusal comes with the service that the rival container is of, if it says.
-    async fn check_rivals(&self) -> Result<(), (ApiError, Option<String>)> {
-        let stack = &self.stack;
-        let list = async |label: &str| {
-            let listed = self.containers(&json!({ "label": [format!("{label}={stack}")] })).await;
-            listed.map_err(|error| (unanswered(error), None))
-        };
-        let service = |rival: &Listed, label| rival.labels.get(label).map(str::to_owned);
-        if let Some(rival) = list(labels::STACK).await?.iter().find(|container| !self.owns(&container.labels))
-        {
-            let folder = rival.labels.get(labels::DATA_DIR).unwrap_or("unknown");
-            let refusal = ApiError::refused(format!(
-                "stack {stack} has containers of another daemon on this engine, whose data folder is {folder}"
-            ));
-            let hint =
-                "name that folder with --data-dir, take the stack down there, or choose another name with -p";
-            return Err((refusal.hint(hint), service(rival, labels::SERVICE)));
-        }
-        let is_rival =
-            |container: &&Listed| container.is_running() && container.labels.get(labels::OWNER).is_none();
-        // An image that Compose built passes its project and version labels on to any container.
-        let is_by_image = |container: &&Listed| {
-            container.labels.get("com.docker.compose.version").is_some()
-                && container.labels.get("com.docker.compose.config-hash").is_none()
-        };
-        let project = list(COMPOSE_PROJECT).await?;
-        let is_composed =
-            |container: &&Listed| container.labels.get(labels::OWNER).is_none() && !is_by_image(container);
-        if let Some(rival) = project.iter().filter(is_composed).find(is_rival) {
-            let refusal = ApiError::refused(format!(
-                "Docker Compose runs a project named {stack}, with container {}",
-                rival.name()
-            ));
-            let hint = format!("stop it with `docker compose -p {stack} down`, which keeps named volumes");
-            let hint = after_saving_volumes(project.iter().filter(is_composed), hint);
-            return Err((refusal.hint(hint), service(rival, "com.docker.compose.service")));
-        }
-        if let Some(rival) = list(SWARM_STACK).await?.iter().find(is_rival) {
-            let refusal = ApiError::refused(format!(
-                "Swarm runs a stack named {stack}, with container {}",
-                rival.name()
-            ));
-            return Err((
-                refusal.hint(format!("stop it with `docker stack rm {stack}`, which keeps named volumes")),
-                None,
-            ));
-        }
-        Ok(())
-    }
-
-    async fn check_name(&self, name: &str) -> Result<(), ApiError> {
+    async fn check_name(&self, name: &str, leaving: &[String]) -> Result<(), ApiError> {
         let found = self.engine.find::<Container>(&format!("/containers/{}/json", escape(name))).await;
         match found.map_err(unanswered)? {
             // The engine also answers for the start of an id.
             Some(holder)
-                if holder.name.trim_start_matches('/') == name && !self.owns(&holder.config.labels) =>
+                if holder.name.trim_start_matches('/') == name
+                    && !self.owns(&holder.config.labels)
+                    && !leaving.contains(&holder.id) =>
             {
                 Err(ApiError::refused(format!(
                     "container_name {name} is held by a container that is not this stack's"
@@ -225,14 +188,15 @@ impl Scope {
         }
     }
 
-    async fn check_network(&self, resource: &Resource) -> Result<(), ApiError> {
+    /// Gives the network, if it is there already.
+    async fn check_network(&self, resource: &Resource) -> Result<Option<Network>, ApiError> {
         let name = &resource.name;
         let Some(network) = self.find_network(name).await.map_err(unanswered)? else {
-            return if resource.external { Err(missing_external("network", name)) } else { Ok(()) };
+            return if resource.external { Err(missing_external("network", name)) } else { Ok(None) };
         };
-        let Some(difference) = contradiction(&network, resource) else { return Ok(()) };
+        let Some(difference) = contradiction(&network, resource) else { return Ok(Some(network)) };
         let hint = if resource.external {
-            "make it again with `docker network create --attachable`".to_owned()
+            overlay::replace_with_bridge(name)
         } else if self.owns(&network.labels) {
             "give the network another `name` to move to it by a rollout, or run `rollwright down` first, which keeps volumes".to_owned()
         } else {
@@ -242,22 +206,6 @@ impl Scope {
         };
         Err(ApiError::refused(format!("network {name} exists already, and {difference}")).hint(hint))
     }
-}
-
-/// Puts a warning before `advice` if removing these containers would orphan data.
-fn after_saving_volumes<'a>(containers: impl Iterator<Item = &'a Listed>, advice: String) -> String {
-    let mut volumes = BTreeSet::new();
-    for container in containers {
-        volumes
-            .extend(container.anonymous_targets().map(|target| format!("{target} in {}", container.name())));
-    }
-    if volumes.is_empty() {
-        return advice;
-    }
-    let volumes = Vec::from_iter(volumes).join(", ");
-    format!(
-        "its anonymous volumes are not taken over ({volumes}), so first move the data that you need to named volumes; then {advice}"
-    )
 }
 
 /// Counts only what is sure to be there at once: no jobs, no further replicas, no overlap in an update.

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::io;
-use std::net::IpAddr;
+use std::net::{IpAddr, Ipv6Addr};
 use std::os::fd::OwnedFd;
 use std::time::Duration;
 
@@ -15,6 +15,9 @@ use super::shared::Trouble;
 use crate::anchor::wire::{Reply, Request};
 
 const PATIENCE: Duration = Duration::from_secs(30);
+
+/// The target of a service that only other nodes serve. Its declared ports open, and nothing else is forwarded.
+pub const ELSEWHERE: IpAddr = IpAddr::V6(Ipv6Addr::UNSPECIFIED);
 
 impl Scope {
     /// Has the anchor listen on exactly these ports, and the supervisor hold its sockets.
@@ -40,6 +43,7 @@ impl Scope {
 
     async fn set_rules(&self, service: &ServiceName, request: &Request) -> Result<(), Trouble> {
         let problem = match self.ask(service, request).await? {
+            (Reply::NoNat(_), _) if matches!(request, Request::Forward(Some(ELSEWHERE))) => None,
             (Reply::NoNat(why), _) => Some(format!(
                 "calls to the name {service} reach only its declared TCP ports, and no others or UDP: {why}"
             )),

@@ -7,7 +7,7 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use model::{ServiceName, StackName};
-use tokio::sync::{Notify, watch};
+use tokio::sync::{Notify, RwLock, watch};
 use tokio::time::{sleep, timeout};
 
 use super::pass::Shortfall;
@@ -27,6 +27,8 @@ pub struct Keeper {
     outcome: watch::Sender<Outcome>,
     /// Whether something is to be removed as soon as a container of the stack has gone.
     awaits_containers: AtomicBool,
+    /// Read while a one-off's container is made, and written while anything is collected.
+    pub holds: Arc<RwLock<()>>,
     forwards: Mutex<Forwards>,
     forwards_changed: Notify,
 }
@@ -112,7 +114,11 @@ impl Keeper {
                         .send_replace(Outcome { answers: asked, nameless: shortfall.nameless.clone() });
                 }
                 self.awaits_containers.store(true, SeqCst);
-                match scope.collect(&seen).await {
+                let collected = match self.holds.try_write() {
+                    Ok(_collecting) => scope.collect(&seen).await,
+                    Err(_) => Ok(Removal::Waiting),
+                };
+                match collected {
                     Ok(done) => removal = done,
                     Err(trouble) => shortfall.troubles.push(trouble),
                 }

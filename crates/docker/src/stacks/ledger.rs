@@ -1,4 +1,4 @@
-//! What is remembered, and its keys in the store: `site`, `stacks/STACK` and `volumes/STACK/NAME`.
+//! What is remembered, and its keys in the store: `site`, `stacks/STACK`, `adopted/STACK` and `volumes/STACK/NAME`.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::net::IpAddr;
@@ -10,6 +10,7 @@ use serde::{Deserialize, Serialize};
 use store::{Op, Store};
 
 use super::StacksError;
+use super::moving::Heritage;
 use super::needs::Needs;
 
 /// Changes are made here at once, and stored before anything is done about them.
@@ -18,6 +19,7 @@ pub struct Ledger {
     site: Option<Site>,
     stacks: BTreeMap<StackName, Record>,
     volumes: BTreeMap<StackName, BTreeMap<String, Volume>>,
+    heritages: BTreeMap<StackName, Heritage>,
     pub unstored: BTreeSet<Key>,
 }
 
@@ -26,6 +28,7 @@ pub enum Key {
     Site,
     Stack(StackName),
     Volume(StackName, String),
+    Heritage(StackName),
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -82,6 +85,7 @@ impl Ledger {
         match key.splitn(3, '/').collect::<Vec<_>>()[..] {
             ["site"] => self.site = Some(serde_json::from_slice(value)?),
             ["stacks", stack] => drop(self.stacks.insert(stack.parse()?, serde_json::from_slice(value)?)),
+            ["adopted", stack] => drop(self.heritages.insert(stack.parse()?, serde_json::from_slice(value)?)),
             ["volumes", stack, name] => {
                 self.volumes
                     .entry(stack.parse()?)
@@ -99,6 +103,9 @@ impl Ledger {
         let (key, value) = match key {
             Key::Site => ("site".to_owned(), self.site.as_ref().map(serde_json::to_vec)),
             Key::Stack(stack) => (format!("stacks/{stack}"), self.stacks.get(stack).map(serde_json::to_vec)),
+            Key::Heritage(stack) => {
+                (format!("adopted/{stack}"), self.heritages.get(stack).map(serde_json::to_vec))
+            }
             Key::Volume(stack, name) => {
                 (format!("volumes/{stack}/{name}"), self.volume(stack, name).map(serde_json::to_vec))
             }
@@ -136,6 +143,22 @@ impl Ledger {
             self.stacks.insert(stack.clone(), record);
         }
         result
+    }
+
+    pub fn heritage(&self, stack: &StackName) -> Heritage {
+        self.heritages.get(stack).cloned().unwrap_or_default()
+    }
+
+    pub fn edit_heritage(&mut self, stack: &StackName, edit: impl FnOnce(&mut Heritage)) {
+        let before = self.heritages.remove(stack).unwrap_or_default();
+        let mut heritage = before.clone();
+        edit(&mut heritage);
+        if heritage != before {
+            self.unstored.insert(Key::Heritage(stack.clone()));
+        }
+        if heritage != Heritage::default() {
+            self.heritages.insert(stack.clone(), heritage);
+        }
     }
 
     pub fn places(&self) -> impl Iterator<Item = (&StackName, &ServiceName, &Place)> {

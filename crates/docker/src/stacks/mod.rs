@@ -8,13 +8,18 @@ mod control;
 mod events;
 mod keeper;
 mod ledger;
+mod moving;
 mod needs;
 mod networks;
+mod one_offs;
+mod overlay;
 mod pass;
 mod program;
+mod rivals;
 mod scope;
 mod shared;
 mod subnet;
+mod supplied;
 mod tags;
 mod volumes;
 
@@ -37,9 +42,12 @@ use tokio::runtime::Handle;
 use tokio::sync::watch;
 use tokio::task::JoinSet;
 
+pub use self::control::ELSEWHERE;
 use self::keeper::Keeper;
 use self::ledger::Ledger;
+pub use self::moving::{anonymous_volume, needs_adoption, survey};
 use self::needs::Needs;
+pub use self::rivals::check_swarm;
 use self::scope::Scope;
 use self::shared::{Shared, Trouble, back_off, lock};
 use crate::{Engine, EngineError};
@@ -95,6 +103,11 @@ impl Keepers {
     }
 }
 
+/// The socket of the engine that a store's stacks are on, for when no daemon has it open.
+pub fn engine_in_use(store: &mut dyn Store) -> Result<Option<PathBuf>, StacksError> {
+    Ok(Ledger::load(store)?.site().map(|site| site.socket.clone()))
+}
+
 impl Stacks {
     /// Call it within a runtime. No engine is touched until a stack needs one.
     pub fn open(
@@ -133,9 +146,22 @@ impl Stacks {
 
     /// Whether the launches can run. Unless it is a dry run, their images get a tag of ours.
     ///
-    /// `engine` is the client's socket; `None` is the one in use, or else the default.
+    /// `engine` is the client's socket; `None` is the one in use, or else the default. Only `up` names
+    /// one, and only then must the images of `pre_start` steps be there: a rollback runs none of those.
     pub async fn check(
         &self,
+        stack: &StackName,
+        engine: Option<PathBuf>,
+        launches: Vec<(ServiceName, Arc<Launch>)>,
+        dry_run: bool,
+    ) -> Result<(), ApiError> {
+        self.check_after(&[], stack, engine, launches, dry_run).await
+    }
+
+    /// The same, for when an adoption has stopped the containers whose ids are in `leaving`.
+    pub async fn check_after(
+        &self,
+        leaving: &[String],
         stack: &StackName,
         engine: Option<PathBuf>,
         launches: Vec<(ServiceName, Arc<Launch>)>,
@@ -146,10 +172,11 @@ impl Stacks {
             .filter_map(|(service, launch)| Some((service, &**launch, launch.container()?)))
             .collect();
         let Some(&(first, ..)) = containers.first() else { return Ok(()) };
+        let needs_steps = engine.is_some();
         let engine = check::choose_engine(&self.shared, engine, dry_run).await;
         let engine = engine.map_err(|error| error.about(first, None))?;
         let scope = Scope { shared: self.shared.clone(), engine, stack: stack.clone() };
-        let images = scope.check(&containers, dry_run).await?;
+        let images = scope.check(leaving, &containers, dry_run, needs_steps).await?;
         if dry_run {
             return Ok(());
         }

@@ -7,7 +7,7 @@ use model::container::Resource;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::scope::{Labels, Removal, Scope};
+use super::scope::{Labels, Listed, Removal, Scope};
 use super::shared::Trouble;
 use super::subnet::Subnet;
 use crate::EngineError;
@@ -187,10 +187,20 @@ impl Scope {
                 }
                 continue;
             }
+            // Another stack may have no container on it just now, and could not make an external one again.
+            let is_shared = self
+                .shared
+                .ledger()
+                .stacks()
+                .values()
+                .any(|record| record.needs.networks.contains_key(&network.name));
             let attached = self.containers(&json!({ "network": [network.name] })).await?;
+            // Compose's containers cannot start again without it, as they must after a failed adoption.
+            let heritage = self.shared.ledger().heritage(&self.stack);
+            let is_user = |container: &Listed| container.is_running() || heritage.has_retired(&container.id);
             if attached.iter().any(|container| self.owns(&container.labels)) {
                 removal = Removal::Waiting;
-            } else if !attached.iter().any(|container| container.is_running()) {
+            } else if !is_shared && !attached.iter().any(is_user) {
                 match self.engine.delete(&path).await {
                     // It has an endpoint that is no container's.
                     Err(EngineError::Answered { status: 403, .. }) => {}

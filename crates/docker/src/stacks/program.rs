@@ -78,6 +78,7 @@ impl Scope {
         let mut labels = self.labels();
         labels[labels::SERVICE] = json!(service);
         labels[labels::ANCHOR] = json!(service);
+        labels[model::traefik::ENABLE] = json!("false");
         json!({
             "Image": self.shared.anchor_image(),
             "Cmd": [BINARY_INSIDE, "helper", "anchor", format!("{FOLDER_INSIDE}/{SOCKET}")],

@@ -32,15 +32,6 @@ pub struct Listed {
     #[serde(default)]
     pub labels: Labels,
     state: String,
-    mounts: Option<Vec<Mounted>>,
-}
-
-#[derive(Debug, Default, Deserialize)]
-#[serde(rename_all = "PascalCase", default)]
-struct Mounted {
-    /// Empty for all but volumes.
-    name: String,
-    destination: String,
 }
 
 /// How far a removal got.
@@ -61,13 +52,6 @@ impl Labels {
 impl Listed {
     pub fn name(&self) -> &str {
         self.names.iter().flatten().next().map_or(&self.id, |name| name.trim_start_matches('/'))
-    }
-
-    /// Where it has anonymous volumes, which older engines mark only by the random name.
-    pub fn anonymous_targets(&self) -> impl Iterator<Item = &str> {
-        let is_random = |name: &str| name.len() == 64 && name.bytes().all(|byte| byte.is_ascii_hexdigit());
-        let anonymous = self.mounts.iter().flatten().filter(move |mount| is_random(&mount.name));
-        anonymous.map(|mount| mount.destination.as_str())
     }
 
     pub fn is_running(&self) -> bool {

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
 use std::time::Duration;
 
 use ipc::DataDir;
@@ -17,7 +17,7 @@ use super::ledger::{Ledger, Record, Site};
 use super::{Connection, State};
 use crate::{Engine, EngineError};
 
-pub const DEFAULT_SOCKET: &str = "/var/run/docker.sock";
+const DEFAULT_SOCKET: &str = "/var/run/docker.sock";
 
 pub struct Shared {
     pub data_dir: DataDir,
@@ -33,6 +33,8 @@ pub struct Shared {
     pub tags: tokio::sync::Mutex<()>,
     /// Held while the anchors' image and binary are made or removed.
     pub program: tokio::sync::Mutex<()>,
+    /// Set on a node of a cluster, to the engine that it takes if none is in use.
+    pub supplied_at: OnceLock<PathBuf>,
     ledger: Mutex<Ledger>,
     store: Mutex<Box<dyn Store>>,
     problems: Mutex<BTreeMap<(StackName, Option<ServiceName>), String>>,
@@ -114,6 +116,7 @@ impl Shared {
             networks: tokio::sync::Mutex::default(),
             tags: tokio::sync::Mutex::default(),
             program: tokio::sync::Mutex::default(),
+            supplied_at: OnceLock::new(),
             ledger: ledger.into(),
             store: store.into(),
             problems: Mutex::default(),
@@ -131,12 +134,16 @@ impl Shared {
         self.ledger().stacks().get(stack).cloned().unwrap_or_default()
     }
 
+    pub fn default_socket(&self) -> PathBuf {
+        self.supplied_at.get().cloned().unwrap_or_else(|| DEFAULT_SOCKET.into())
+    }
+
     /// The engine in use. With none, as after the store was lost, the default one becomes it.
     pub fn engine(&self) -> Engine {
         if let Some(connection) = &*self.connection.borrow() {
             return connection.engine.clone();
         }
-        let socket = PathBuf::from(DEFAULT_SOCKET);
+        let socket = self.default_socket();
         {
             let mut ledger = self.ledger();
             if ledger.site().is_none() {

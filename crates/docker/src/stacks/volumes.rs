@@ -82,6 +82,7 @@ impl Scope {
 
     /// Deletes all that it can, and names the first that it could not.
     pub async fn delete_volumes(&self) -> Result<(), String> {
+        self.release_volumes().await?;
         let known = self.shared.ledger().volumes(&self.stack);
         let own = known.iter().filter(|(_, volume)| !volume.external);
         let mut doomed: BTreeMap<_, _> =

@@ -1,3 +1,5 @@
+//! A call blocks its test's thread, and may wait for a socket to be handed over. So the tasks get a thread of their own.
+
 use std::io::{BufRead, BufReader, ErrorKind, Write};
 use std::net::{TcpListener, TcpStream, UdpSocket};
 use std::time::Duration;
@@ -11,7 +13,7 @@ use supervisor::Notice;
 use crate::rig::*;
 use crate::roles::{TCP_PORT, UDP_PORT};
 
-#[tokio::test]
+#[tokio::test(flavor = "multi_thread", worker_threads = 1)]
 #[ignore = "needs Docker"]
 async fn a_name_keeps_one_address_while_ports_aliases_and_networks_change() {
     let mut rig = Rig::new().await;
@@ -51,7 +53,7 @@ async fn a_name_keeps_one_address_while_ports_aliases_and_networks_change() {
     assert_eq!(rig.stacks().state().borrow().problem, None);
 }
 
-#[tokio::test]
+#[tokio::test(flavor = "multi_thread", worker_threads = 1)]
 #[ignore = "needs Docker"]
 async fn a_name_that_the_file_gives_to_another_service_is_left_to_it() {
     let rig = Rig::new().await;
@@ -62,7 +64,7 @@ async fn a_name_that_the_file_gives_to_another_service_is_left_to_it() {
     assert_eq!(rig.serve("client", &[]).resolve(&name), [rig.listen("other", 80).ip.unwrap()]);
 }
 
-#[tokio::test]
+#[tokio::test(flavor = "multi_thread", worker_threads = 1)]
 #[ignore = "needs Docker"]
 async fn other_ports_and_udp_go_to_the_chosen_instance_and_follow_it() {
     let rig = Rig::new().await;
@@ -100,7 +102,7 @@ async fn other_ports_and_udp_go_to_the_chosen_instance_and_follow_it() {
     soon(state.wait_for(|state| state.problem.is_none())).await.unwrap();
 }
 
-#[tokio::test]
+#[tokio::test(flavor = "multi_thread", worker_threads = 1)]
 #[ignore = "needs Docker"]
 async fn a_named_port_refuses_calls_until_an_instance_listens_and_then_stays_with_the_proxy() {
     let rig = Rig::new().await;
@@ -124,7 +126,7 @@ async fn a_named_port_refuses_calls_until_an_instance_listens_and_then_stays_wit
     assert_eq!((instance.call("web:80").as_str(), failure(81)), ("instance", refused));
 }
 
-#[tokio::test]
+#[tokio::test(flavor = "multi_thread", worker_threads = 1)]
 #[ignore = "needs Docker"]
 async fn a_call_by_name_gains_no_forwarding_headers() {
     let rig = Rig::new().await;
@@ -141,7 +143,7 @@ async fn a_call_by_name_gains_no_forwarding_headers() {
     assert_eq!(head, ["GET / HTTP/1.1", "Host: web", "X-Forwarded-For: 203.0.113.9"]);
 }
 
-#[tokio::test]
+#[tokio::test(flavor = "multi_thread", worker_threads = 1)]
 #[ignore = "needs Docker"]
 async fn an_anchor_that_is_killed_stopped_or_removed_returns_to_its_address() {
     let mut rig = Rig::new().await;
@@ -174,7 +176,7 @@ async fn an_anchor_that_is_killed_stopped_or_removed_returns_to_its_address() {
     assert!(answers(80));
 }
 
-#[tokio::test]
+#[tokio::test(flavor = "multi_thread", worker_threads = 1)]
 #[ignore = "needs Docker"]
 async fn an_anchor_makes_way_for_a_fixed_address_and_works_on_a_network_that_lets_none_be_chosen() {
     let rig = Rig::new().await;
@@ -210,7 +212,7 @@ async fn an_anchor_makes_way_for_a_fixed_address_and_works_on_a_network_that_let
     assert!(inspect("network", &plain.name).is_some());
 }
 
-#[tokio::test]
+#[tokio::test(flavor = "multi_thread", worker_threads = 1)]
 #[ignore = "needs Docker"]
 async fn a_network_that_the_engine_refuses_fails_only_the_launch_that_needs_it() {
     let rig = Rig::new().await;
@@ -229,7 +231,7 @@ async fn a_network_that_the_engine_refuses_fails_only_the_launch_that_needs_it()
     soon(rig.stacks().state().wait_for(|state| state.problem.is_none())).await.unwrap();
 }
 
-#[tokio::test]
+#[tokio::test(flavor = "multi_thread", worker_threads = 1)]
 #[ignore = "needs Docker"]
 async fn an_engine_that_is_down_is_waited_for_and_nothing_is_taken_for_gone() {
     let mut rig = Rig::new().await;

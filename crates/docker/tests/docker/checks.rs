@@ -1,5 +1,7 @@
+use model::Millis;
 use model::api::{ApiError, ErrorKind};
-use model::container::{Networking, Resource};
+use model::container::{Image, Networking, Resource};
+use model::hook::{Hook, PreStart};
 use model::spec::Launch;
 use serde_json::json;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
@@ -55,12 +57,32 @@ async fn what_is_missing_is_refused_and_nothing_is_made() {
 
 #[tokio::test]
 #[ignore = "needs Docker"]
+async fn the_image_of_a_pre_start_step_is_kept_and_only_up_needs_it() {
+    let mut rig = Rig::new().await;
+    let tools = rig.import("tools");
+    let with_step = |id: String| {
+        let mut launch = rig.launch(&[]);
+        let image = Some(Image { name: "tools".into(), id: Some(id), exposed: Vec::new() });
+        launch.hooks.pre_start =
+            vec![PreStart { hook: Hook::new(vec![], Millis(1)), image, per_replica: false }];
+        launch
+    };
+    let gone = with_step(format!("sha256:{}", "0".repeat(64)));
+    assert_refused(&rig, &gone, &["image tools (000000000000) is not on"]).await;
+    rig.stacks().check(&rig.stack, None, vec![(service("web"), gone.into())], false).await.unwrap();
+    assert_eq!(rig.tags().len(), 1);
+    rig.check(&with_step(tools), false).await.unwrap();
+    assert_eq!(rig.tags().len(), 2);
+}
+
+#[tokio::test]
+#[ignore = "needs Docker"]
 async fn the_containers_of_others_are_refused_and_left_alone() {
     let rig = Rig::new().await;
     let (stack, mut launch) = (&rig.stack, rig.launch(&[]));
     docker(&["network", "create", &rig.resource("default").name]);
     let compose = rig.serve("compose", &["--label", &format!("com.docker.compose.project={stack}")]);
-    assert_refused(&rig, &launch, &[&compose.name, "down`, which keeps named volumes"]).await;
+    assert_refused(&rig, &launch, &[&compose.name, "docker stop"]).await;
     docker(&["kill", &compose.name]);
     rig.check(&launch, true).await.unwrap();
     container(&mut launch).name = Some(compose.name.clone());
@@ -76,22 +98,21 @@ async fn the_containers_of_others_are_refused_and_left_alone() {
 
 #[tokio::test]
 #[ignore = "needs Docker"]
-async fn the_anonymous_volumes_of_a_compose_project_are_named_before_it_is_taken_down() {
+async fn a_container_of_compose_is_refused_even_when_stopped_unless_an_adoption_takes_it() {
     let rig = Rig::new().await;
     docker(&["network", "create", &rig.resource("default").name]);
-    let label = format!("--label=com.docker.compose.project={}", rig.stack);
-    let named = format!("--volume={}:/named", rig.resource("data").name);
-    rig.serve("web", &[&label, &named]);
-    let without = rig.check(&rig.launch(&[]), true).await;
-    let db = rig.serve("db", &[&label, "--volume=/var/lib/db"]);
-    docker(&["kill", &db.name]);
-    let with = rig.check(&rig.launch(&[]), true).await;
-    docker(&["rm", "--volumes", &db.name]);
+    let labels = [format!("project={}", rig.stack), "service=db".into(), "config-hash=1".into()];
+    let labels = labels.map(|label| format!("--label=com.docker.compose.{label}"));
+    let db = rig.serve("db", &labels.each_ref().map(String::as_str));
+    let mut launch = rig.launch(&[]);
+    assert_refused(&rig, &launch, &["Docker Compose runs", &db.name, "--adopt"]).await;
 
-    assert!(!refusal(without).contains("anonymous"));
-    let (text, warning) =
-        (refusal(with), format!("not taken over (/var/lib/db in {}), so first move", db.name));
-    assert!(text.contains(&warning), "{text}");
+    container(&mut launch).name = Some(db.name.clone());
+    let found = rig.stacks().survey(&rig.stack, Some(SOCKET.into()), true).await.unwrap();
+    let (leaving, launches) = ([found[0].id.clone()], vec![(service("db"), launch.clone().into())]);
+    rig.stacks().check_after(&leaving, &rig.stack, Some(SOCKET.into()), launches, true).await.unwrap();
+    docker(&["kill", &db.name]);
+    assert_refused(&rig, &launch, &["Docker Compose has a stopped", &db.name, "--adopt"]).await;
 }
 
 #[tokio::test]

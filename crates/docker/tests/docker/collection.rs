@@ -1,7 +1,9 @@
 use std::time::Duration;
 
+use model::StackName;
 use model::container::{Networking, Resource};
-use model::spec::Launch;
+use model::node::Provision;
+use model::spec::{Completion, Launch};
 use rollwright_docker::labels;
 
 use crate::rig::*;
@@ -127,6 +129,24 @@ async fn a_network_that_another_container_uses_is_left_to_it() {
     rig.down().await;
     assert!(inspect("network", &rig.resource("default").name).is_some());
     assert_eq!(rig.stacks().state().borrow().problem, None);
+}
+
+#[tokio::test]
+#[ignore = "needs Docker"]
+async fn a_network_that_another_stack_names_stays_though_no_container_is_on_it() {
+    let rig = Rig::new().await;
+    let mut job = Launch { completion: Completion::Required, ..rig.launch(&[]) };
+    rig.up(&[("job", &job)]).await;
+    let network = Resource { external: true, ..rig.resource("default") };
+    container(&mut job).networking = Networking::Networks(vec![attachment(network.clone())]);
+    let other: StackName = format!("{}-other", rig.stack).parse().unwrap();
+    let services = [(service("job"), vec![job.clone().into()])].into();
+    rig.stacks().provide(Provision { services, ..Provision::nothing(other.clone()) });
+    soon(rig.stacks().ready(&other, &job)).await.unwrap();
+
+    rig.provide(&[]);
+    soon(rig.stacks().state().wait_for(|state| !state.provisioned.contains(&rig.stack))).await.unwrap();
+    assert!(inspect("network", &network.name).is_some());
 }
 
 #[tokio::test]

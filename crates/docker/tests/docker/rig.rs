@@ -199,7 +199,7 @@ impl Rig {
 
     /// A service that comes twice has both launches, the wanted one first.
     pub fn provide(&self, launches: &[(&str, &Launch)]) {
-        let mut provision = Provision { stack: self.stack.clone(), services: [].into(), images: [].into() };
+        let mut provision = Provision::nothing(self.stack.clone());
         for &(name, launch) in launches {
             provision.services.entry(service(name)).or_default().push(Arc::new(launch.clone()));
             provision.images.extend(launch.container().unwrap().image.id.clone());
@@ -271,9 +271,17 @@ impl Rig {
     }
 
     pub async fn route(&self, listens: &[Listen], protocol: AppProtocol, address: SocketAddr) {
-        let backend =
-            Backend { instance: "shop.web.1.1".parse().unwrap(), revision: RevisionNumber(1), address };
+        let backend = Backend {
+            instance: "shop.web.1.1".parse().unwrap(),
+            revision: RevisionNumber(1),
+            address,
+            proxy_protocol: None,
+        };
         let route = |&listen| Route {
+            remotes: Vec::new(),
+            is_preview: false,
+            trust: Default::default(),
+            trial: None,
             listen,
             protocol: Some(protocol),
             hold_until: None,

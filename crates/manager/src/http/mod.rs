@@ -1,26 +1,36 @@
 //! The routes under `/v1`. docs/api.md describes them.
 
 mod blobs;
+mod externals;
 mod extract;
+mod images;
+mod instances;
+mod logs;
+mod node_logs;
+mod nodes;
+mod one_offs;
+mod slots;
 mod streams;
 
 use axum::extract::{DefaultBodyLimit, State};
-use axum::routing::{MethodRouter, get, post, put};
+use axum::routing::{MethodRouter, delete, get, post, put};
 use axum::{Json, Router};
-use model::StackName;
 use model::api::{
-    Accepted, ApiError, ErrorKind, History, Plan, RollbackRequest, ScaleRequest, SlotsRequest, StackStatus,
-    StackSummary, Steer, UpRequest,
+    Accepted, ApiError, EjectRequest, Ejection, ErrorKind, History, Plan, PromoteRequest, Removed,
+    RollbackRequest, ScaleRequest, SlotsRequest, StackStatus, StackSummary, Steer, UpRequest,
 };
+use model::external::Kind;
 use model::limits::REQUEST_BYTES;
 use model::rollout::RolloutKind;
+use model::stack::Removal;
+use model::{Millis, StackName};
 use planner::Command;
-use serde::{Deserialize, Serialize};
+use serde::Deserialize;
 
 pub use extract::{Body, Failure};
-use extract::{Params, Segments};
+pub(crate) use extract::{Params, Segments};
 
-use crate::commands::Order;
+use crate::orders::Order;
 use crate::{Manager, views};
 
 type Answer<T> = Result<Json<T>, Failure>;
@@ -28,10 +38,14 @@ type Answer<T> = Result<Json<T>, Failure>;
 pub fn router(manager: Manager) -> Router {
     Router::new()
         .route("/v1/blobs/{digest}", put(blobs::upload).head(blobs::exists))
+        .route("/v1/images/{id}", post(images::secure).put(images::upload))
+        .route("/v1/cluster/backup", get(crate::backup::backup))
+        .route("/v1/cluster/confirm/{stack}", post(confirm))
         .route("/v1/stacks", get(stacks))
         .route("/v1/stacks/{stack}", get(status).delete(down))
         .route("/v1/stacks/{stack}/plan", post(plan))
         .route("/v1/stacks/{stack}/up", post(up))
+        .route("/v1/stacks/{stack}/eject", post(eject))
         .route("/v1/stacks/{stack}/rollback", post(rollback))
         .route("/v1/stacks/{stack}/scale", post(scale))
         .route("/v1/stacks/{stack}/restart", slots(RolloutKind::Restart))
@@ -40,16 +54,34 @@ pub fn router(manager: Manager) -> Router {
         .route("/v1/stacks/{stack}/pause", steer(Steer::Pause))
         .route("/v1/stacks/{stack}/resume", steer(Steer::Resume))
         .route("/v1/stacks/{stack}/abort", steer(Steer::Abort))
+        .route("/v1/stacks/{stack}/promote", post(promote))
+        .route("/v1/stacks/{stack}/slots/{service}/{slot}", get(slots::detail))
+        .route("/v1/stacks/{stack}/slots/{service}/{slot}/resolve", post(slots::resolve))
+        .route("/v1/stacks/{stack}/slots/{service}/{slot}/actions", post(slots::act))
+        .route("/v1/stacks/{stack}/slots/{service}/{slot}/actions/{request}", delete(slots::cancel_action))
+        .route("/v1/stacks/{stack}/instances/{node}/{instance}/exec", post(instances::exec))
+        .route("/v1/stacks/{stack}/instances/{node}/{instance}/archive/{step}", post(instances::archive))
+        .route("/v1/stacks/{stack}/one-offs", get(one_offs::list).post(one_offs::create))
         .route("/v1/stacks/{stack}/history", get(history))
         .route("/v1/stacks/{stack}/rollouts/{id}/progress", get(streams::progress))
         .route("/v1/stacks/{stack}/events", get(streams::events))
-        .route("/v1/stacks/{stack}/logs", get(streams::logs))
+        .route("/v1/stacks/{stack}/logs", get(logs::read))
+        .merge(nodes::routes())
+        .merge(externals::routes(Kind::Secret))
+        .merge(externals::routes(Kind::Config))
         .fallback(async || {
             let error = ApiError::new(ErrorKind::NotFound, "the daemon has no such route");
             Failure(error.hint("if it is older than this client, run `rollwright daemon upgrade`"))
         })
         .layer(DefaultBodyLimit::max(REQUEST_BYTES))
         .with_state(manager)
+}
+
+async fn confirm(
+    State(manager): State<Manager>,
+    Segments(stack): Segments<StackName>,
+) -> Answer<crate::Confirmed> {
+    Ok(Json(manager.order(|reply| Order::Confirm(stack, reply)).await?))
 }
 
 async fn stacks(State(manager): State<Manager>) -> Answer<Vec<StackSummary>> {
@@ -67,9 +99,10 @@ async fn status(
     Segments(stack): Segments<StackName>,
     Params(StatusParams { all }): Params<StatusParams>,
 ) -> Answer<StackStatus> {
-    Ok(Json(
-        manager.look(move |control| Ok(views::status(control, views::find(control, &stack)?, all))).await?,
-    ))
+    // First, since they take time and the rest must be fresh.
+    let warnings = manager.warnings(stack.clone()).await?;
+    let status = manager.look(move |control| Ok(views::status(control, views::find(control, &stack)?, all)));
+    Ok(Json(StackStatus { warnings, ..status.await? }))
 }
 
 async fn history(State(manager): State<Manager>, Segments(stack): Segments<StackName>) -> Answer<History> {
@@ -96,6 +129,16 @@ async fn up(
     submit(&manager, stack, Command::Up(request)).await
 }
 
+async fn eject(
+    State(manager): State<Manager>,
+    Segments(stack): Segments<StackName>,
+    Body(request): Body<EjectRequest>,
+) -> Answer<Ejection> {
+    // A client that leaves must not cut it off halfway.
+    let work = tokio::spawn(async move { manager.eject(stack, request).await });
+    Ok(Json(work.await.map_err(ApiError::internal)??))
+}
+
 async fn rollback(
     State(manager): State<Manager>,
     Segments(stack): Segments<StackName>,
@@ -110,6 +153,14 @@ async fn scale(
     Body(request): Body<ScaleRequest>,
 ) -> Answer<Accepted> {
     submit(&manager, stack, Command::Scale(request)).await
+}
+
+async fn promote(
+    State(manager): State<Manager>,
+    Segments(stack): Segments<StackName>,
+    Body(request): Body<PromoteRequest>,
+) -> Answer<Accepted> {
+    submit(&manager, stack, Command::Promote(request)).await
 }
 
 fn slots(kind: RolloutKind) -> MethodRouter<Manager> {
@@ -128,17 +179,20 @@ fn steer(steer: Steer) -> MethodRouter<Manager> {
 struct DownParams {
     #[serde(default)]
     volumes: bool,
-}
-
-#[derive(Serialize)]
-struct Removed {
-    removed: bool,
+    stop_grace: Option<Millis>,
+    wait: Option<bool>,
 }
 
 async fn down(
     State(manager): State<Manager>,
     Segments(stack): Segments<StackName>,
-    Params(DownParams { volumes }): Params<DownParams>,
+    Params(DownParams { volumes, stop_grace, wait }): Params<DownParams>,
 ) -> Answer<Removed> {
-    Ok(Json(Removed { removed: manager.order(|reply| Order::Down { stack, volumes, reply }).await? }))
+    // They use the services, so they go first.
+    let warnings = manager.remove_one_offs(&stack, stop_grace).await?;
+    let removal = Removal { volumes, stop_grace, ejects: false };
+    let mut removed =
+        manager.order(|reply| Order::Down { stack, removal, wait: wait.unwrap_or(true), reply }).await?;
+    removed.warnings.extend(warnings);
+    Ok(Json(removed))
 }

@@ -5,17 +5,20 @@ use axum::extract::State;
 use axum::http::header::CONTENT_TYPE;
 use axum::response::{IntoResponse, Response};
 use futures_util::{StreamExt, stream};
-use model::api::{ApiError, ErrorKind, LogQuery, Progress};
+use model::api::{ErrorKind, Progress, SideStatus};
 use model::event::Event;
 use model::rollout::RolloutState;
-use model::{InstanceId, RolloutId, ServiceName, StackName};
+use model::{RolloutId, StackName};
 use serde::{Deserialize, Serialize};
 use tokio::sync::mpsc;
+use tokio::time::{Duration, Instant, sleep_until};
 
 use super::extract::{Failure, Params, Segments};
 use crate::{Manager, views};
 
-fn lines<T: Serialize + Send + 'static>(mut values: mpsc::Receiver<T>) -> Response {
+const NUMBERS_EVERY: Duration = Duration::from_millis(250);
+
+pub(super) fn lines<T: Serialize + Send + 'static>(mut values: mpsc::Receiver<T>) -> Response {
     let chunks = stream::poll_fn(move |context| values.poll_recv(context)).ready_chunks(256).map(|values| {
         let mut chunk = Vec::new();
         for value in values {
@@ -28,7 +31,7 @@ fn lines<T: Serialize + Send + 'static>(mut values: mpsc::Receiver<T>) -> Respon
 }
 
 /// Waits for the next change. False once the client has left or the manager has stopped.
-async fn next_change<T>(manager: &mut Manager, client: &mpsc::Sender<T>) -> bool {
+pub(super) async fn next_change<T>(manager: &mut Manager, client: &mpsc::Sender<T>) -> bool {
     tokio::select! {
         changed = manager.changes.changed() => changed.is_ok(),
         () = client.closed() => false,
@@ -61,12 +64,18 @@ pub(super) async fn progress(
             if client.send(next).await.is_err() || sent.rollout.exit_code.is_some() {
                 return;
             }
+            // While only numbers change, a line waits for this time.
+            let (numbers_at, mut has_numbers) = (Instant::now() + NUMBERS_EVERY, false);
             next = loop {
-                if !next_change(&mut manager, &client).await {
-                    return;
+                tokio::select! {
+                    goes_on = next_change(&mut manager, &client) => if !goes_on { return },
+                    () = sleep_until(numbers_at), if has_numbers => {}
                 }
                 match look(manager.clone(), after).await {
-                    Ok(progress) if progress == sent => {}
+                    Ok(progress) if progress == sent => has_numbers = false,
+                    Ok(progress) if Instant::now() < numbers_at && is_only_counted_on(&sent, &progress) => {
+                        has_numbers = true;
+                    }
                     Ok(progress) => break progress,
                     Err(error) if error.kind == ErrorKind::NotFound => break taken_down(sent),
                     Err(_) => return,
@@ -75,6 +84,19 @@ pub(super) async fn progress(
         }
     });
     Ok(lines(values))
+}
+
+/// Whether the two differ in nothing but what the requests to canaries add up to.
+fn is_only_counted_on(before: &Progress, now: &Progress) -> bool {
+    let mut now = now.clone();
+    for (before, now) in before.rollout.services.iter().zip(&mut now.rollout.services) {
+        if let (Some(before), Some(now)) = (&before.canary, &mut now.canary) {
+            now.baseline = SideStatus { ready: now.baseline.ready, ..before.baseline };
+            now.canary = SideStatus { ready: now.canary.ready, ..before.canary };
+            now.reason.clone_from(&before.reason);
+        }
+    }
+    now == *before
 }
 
 /// `down` aborts the rollout, and may be done before its follower has looked again.
@@ -109,50 +131,6 @@ pub(super) async fn events(
                 return Some(());
             }
             batch = look(manager.clone(), after).await.ok()?;
-        }
-    });
-    Ok(lines(values))
-}
-
-#[derive(Deserialize)]
-pub(super) struct LogParams {
-    #[serde(default)]
-    services: String,
-    instance: Option<InstanceId>,
-    tail: Option<usize>,
-    #[serde(default)]
-    follow: bool,
-}
-
-pub(super) async fn logs(
-    State(mut manager): State<Manager>,
-    Segments(stack): Segments<StackName>,
-    Params(LogParams { services, instance, tail, follow }): Params<LogParams>,
-) -> Result<Response, Failure> {
-    let services = services.split(',').filter(|name| !name.is_empty()).map(str::parse);
-    let services: Vec<ServiceName> = services.collect::<Result<_, _>>().map_err(ApiError::refused)?;
-    let name = stack.clone();
-    let known = manager.look(move |control| views::find(control, &name).map(views::known_services)).await?;
-    if let Some(unknown) = services.iter().find(|service| !known.contains(service)) {
-        let known: Vec<_> = known.iter().map(ServiceName::as_str).collect();
-        let error = ApiError::new(ErrorKind::NotFound, format!("{stack} has no service {unknown}"));
-        return Err(error.hint(format!("the services are: {}", known.join(", "))).into());
-    }
-    let mut read = manager.node.logs(stack.clone(), LogQuery { services, instance, tail, follow });
-    let (client, values) = mpsc::channel(256);
-    tokio::spawn(async move {
-        loop {
-            tokio::select! {
-                // An instance's last words go out before the stream ends with its stack.
-                biased;
-                line = read.recv() => client.send(line?).await.ok()?,
-                changed = next_change(&mut manager, &client), if follow => {
-                    let stack = stack.clone();
-                    changed.then_some(())?;
-                    manager.look(move |control| views::find(control, &stack).map(drop)).await.ok()?;
-                }
-                () = client.closed() => return Some(()),
-            }
         }
     });
     Ok(lines(values))

@@ -43,7 +43,16 @@ async fn an_instance_keeps_its_count_when_it_comes_back_on_another_port() {
     let _backend = server.accept_used().await;
     rig.proxies.publish(Vec::new()).await.unwrap();
     let listen = Listen { ip: None, port: 1 };
-    let route = Route { listen, protocol: None, hold_until: None, backends: vec![server.backend.clone()] };
+    let route = Route {
+        trust: Default::default(),
+        remotes: Vec::new(),
+        is_preview: false,
+        trial: None,
+        listen,
+        protocol: None,
+        hold_until: None,
+        backends: vec![server.backend.clone()],
+    };
     rig.proxies.publish(vec![route]).await.unwrap();
     stays_pending(rig.drained(&server.backend)).await;
     drop(client);

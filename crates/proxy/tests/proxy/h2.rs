@@ -18,7 +18,7 @@ use crate::rig::*;
 use crate::wire::*;
 
 /// A body that the test feeds.
-struct Feed(mpsc::Receiver<Frame<Bytes>>);
+pub struct Feed(mpsc::Receiver<Frame<Bytes>>);
 
 impl Body for Feed {
     type Data = Bytes;
@@ -32,13 +32,13 @@ impl Body for Feed {
     }
 }
 
-fn request() -> (mpsc::Sender<Frame<Bytes>>, Request<Feed>) {
+pub fn request() -> (mpsc::Sender<Frame<Bytes>>, Request<Feed>) {
     let (feed, frames) = mpsc::channel(4);
     let request = Request::post("http://shop.test/a").header("te", "trailers");
     (feed, request.header("cookie", "a=1").header("cookie", "b=2").body(Feed(frames)).unwrap())
 }
 
-async fn connect(rig: &Rig) -> SendRequest<Feed> {
+pub async fn connect(rig: &Rig) -> SendRequest<Feed> {
     let stream = TokioIo::new(TcpStream::connect(rig.address).await.unwrap());
     let (sender, connection) = handshake(TokioExecutor::new(), stream).await.unwrap();
     tokio::spawn(connection);
@@ -46,7 +46,7 @@ async fn connect(rig: &Rig) -> SendRequest<Feed> {
 }
 
 /// An h2c server that sends a request's headers, body and trailers back, with its URI.
-fn mirror() -> Backend {
+pub fn mirror() -> Backend {
     let Server { backend, listener } = Server::new(1);
     let service = service_fn(async |request: Request<Incoming>| {
         let (head, body) = request.into_parts();
@@ -64,7 +64,7 @@ fn mirror() -> Backend {
     backend
 }
 
-async fn next(response: &mut Response<Incoming>) -> Frame<Bytes> {
+pub async fn next(response: &mut Response<Incoming>) -> Frame<Bytes> {
     soon(response.frame()).await.unwrap().unwrap()
 }
 

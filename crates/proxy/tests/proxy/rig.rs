@@ -91,7 +91,7 @@ impl Rig {
 
     pub async fn route_until(&self, backends: &[&Backend], hold_until: Option<Timestamp>) {
         let backends = backends.iter().copied().cloned().collect();
-        let route = Route { listen: self.listen, protocol: self.protocol, hold_until, backends };
+        let route = Route { hold_until, backends, ..Route::new(self.listen, self.protocol) };
         soon(self.proxies.publish(vec![route])).await.unwrap();
     }
 
@@ -115,7 +115,8 @@ pub fn refusing(number: u64) -> (Backend, TcpSocket) {
     let socket = TcpSocket::new_v4().unwrap();
     socket.bind("127.0.0.1:0".parse().unwrap()).unwrap();
     let instance = format!("shop.web.1.{number}").parse().unwrap();
-    (Backend { instance, revision: RevisionNumber(1), address: socket.local_addr().unwrap() }, socket)
+    let address = socket.local_addr().unwrap();
+    (Backend { instance, revision: RevisionNumber(1), address, proxy_protocol: None }, socket)
 }
 
 /// A backend whose part the test plays.
@@ -156,18 +157,32 @@ impl Server {
 impl App {
     /// Answers with its number, and writes the body of each request in the journal.
     pub fn new(number: u64, journal: &Journal) -> Self {
+        let body = number.to_string();
+        Self::start(
+            number,
+            journal,
+            format!("HTTP/1.1 200 OK\r\nContent-Length: {}\r\n\r\n{body}", body.len()),
+        )
+    }
+
+    /// Answers every request with these bytes.
+    pub fn saying(number: u64, answer: &str) -> Self {
+        Self::start(number, &Journal::default(), answer.into())
+    }
+
+    fn start(number: u64, journal: &Journal, answer: String) -> Self {
         let (server, journal) = (Server::new(number), journal.clone());
         let backend = server.backend.clone();
         let mut task = JoinSet::new();
         task.spawn(async move {
             let mut connections = JoinSet::new();
             loop {
-                let (mut wire, journal) = (server.accept().await, journal.clone());
+                let (mut wire, journal, answer) = (server.accept().await, journal.clone(), answer.clone());
                 connections.spawn(async move {
                     while wire.has_more().await {
                         let request = wire.message().await;
                         journal.lock().unwrap().push(request.body);
-                        wire.reply(&number.to_string()).await;
+                        wire.send(&answer).await;
                     }
                 });
             }

@@ -1,13 +1,16 @@
 //! The rules that hold in every run. None of them works out what the planner should have done:
 //! each looks at what was done, and panics with its own name first if that was not allowed.
 
+mod hooks;
 mod moves;
 mod outcome;
 mod processes;
+mod trials;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
+use model::course::TrialRecord;
 use model::policy::{Order, UpdatePolicy};
 use model::rollout::{Rollout, ServiceRollout};
 use model::slot::{Move, MoveState, Pin, Slot};
@@ -16,13 +19,17 @@ use model::stack::Target;
 use model::{Generation, RolloutId, ServiceName, SlotName, Timestamp};
 use planner::{Change, Heard, StackState, Step};
 
+use crate::CheckProcess;
 use crate::machine::Machine;
+pub(crate) use hooks::Told;
 use processes::Level;
+use trials::Trials;
 
 #[derive(Default)]
 pub(crate) struct Checks {
     /// The store was replaced, so what was stored before says nothing about what runs.
-    is_blind: bool,
+    pub is_blind: bool,
+    pub trials: Trials,
     pins: BTreeMap<Generation, PinFacts>,
     /// The targets and the pins when a rollout last succeeded or was rolled back.
     settled_targets: BTreeMap<ServiceName, Target>,
@@ -37,6 +44,8 @@ struct PinFacts {
     launch: Arc<Launch>,
     rollout: RolloutId,
     is_stop_first: bool,
+    goes_back: bool,
+    reloads: bool,
 }
 
 #[derive(Clone, Copy)]
@@ -44,15 +53,17 @@ pub(crate) struct Scene<'a> {
     pub state: &'a StackState,
     /// A decision is judged by what could be known when it was made.
     pub heard: &'a Heard,
+    pub check_runs: &'a [CheckProcess],
     pub machine: &'a Machine,
     pub now: Timestamp,
 }
 
 /// What a step is about to overwrite.
 pub(crate) struct Before {
-    slots: Vec<Slot>,
+    pub slots: Vec<Slot>,
     /// Each rollout that the step writes, if it was there.
-    rollouts: Vec<(RolloutId, Option<Rollout>)>,
+    pub rollouts: Vec<(RolloutId, Option<Rollout>)>,
+    trials: Vec<(ServiceName, Option<TrialRecord>)>,
 }
 
 /// What the file asks of one service in the unfinished rollout.
@@ -72,13 +83,17 @@ impl Checks {
     }
 
     pub fn before(state: &StackState, step: &Step) -> Before {
-        let mut before = Before { slots: Vec::new(), rollouts: Vec::new() };
+        let mut before = Before { slots: Vec::new(), rollouts: Vec::new(), trials: Vec::new() };
         for change in &step.0 {
             match change {
                 Change::Slot(Slot { name, .. }) => {
                     before.slots.push(state.slots.get(name).cloned().unwrap_or(Slot::vacant(name.clone())));
                 }
                 Change::Rollout(new) => before.rollouts.push((new.id, state.rollouts.get(&new.id).cloned())),
+                Change::Trial(new) | Change::Findings(new) => {
+                    let name = &new.id.service;
+                    before.trials.push((name.clone(), state.trials.get(name).cloned()));
+                }
                 _ => {}
             }
         }
@@ -93,7 +108,12 @@ impl Checks {
         for old in &before.slots {
             self.slot_changed(old, &scene.state.slots[&old.name], scene);
         }
+        for (name, old) in &before.trials {
+            self.trial_changed(old.as_ref(), &scene.state.trials[name], scene);
+        }
+        self.keep_time(scene);
         for (id, old) in &before.rollouts {
+            self.trials_allow(old.as_ref(), &scene.state.rollouts[id], scene);
             self.rollout_changed(old.as_ref(), &scene.state.rollouts[id], scene);
         }
         if scene.state.stack.removal.is_some() {
@@ -115,7 +135,7 @@ impl Scene<'_> {
     }
 
     fn is_up(&self, slot: &Slot) -> bool {
-        slot.pins().any(|pin| self.heard.is_up(slot, pin))
+        self.is_serving(slot) || slot.pins().any(|pin| self.heard.is_up(slot, pin))
     }
 }
 

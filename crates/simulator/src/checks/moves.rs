@@ -3,7 +3,7 @@
 use model::instance::Exit;
 use model::policy::FailureAction;
 use model::rollout::{Direction, Phase, RolloutKind, RolloutState};
-use model::slot::{Move, MoveKind, MoveState, Slot};
+use model::slot::{Move, MoveKind, MoveState, Pin, Slot};
 use model::spec::{Completion, Condition};
 
 use super::{Checks, PinFacts, Scene, Terms};
@@ -43,6 +43,7 @@ impl Checks {
         self.availability(old, new, &terms, scene);
         self.spares_the_innocent(old, new, &terms, scene);
         self.first_batch(old, new, &terms, scene);
+        self.slot_in_steps(old, new, &terms, scene);
         let is_start = |kind| matches!(kind, MoveKind::Add | MoveKind::Replace | MoveKind::Canary);
         if terms.own(old).is_none() && terms.own(new).is_some_and(|own| is_start(own.kind)) {
             may_take_up(new, &terms, scene);
@@ -77,7 +78,10 @@ impl Checks {
                 let is_taken_back =
                     terms.rollout.goes_back() && !terms.rollout.kept.contains(&slot.name.service);
                 assert!(pin.completed || !(is_taken_back && ran_before), "jobs: {} runs again", slot.name);
+                reloads_if_it_can(old, slot, pin, terms, scene);
                 PinFacts {
+                    goes_back: is_taken_back,
+                    reloads: pin.reloads,
                     launch: launch.clone(),
                     rollout: terms.rollout.id,
                     is_stop_first: terms.is_stop_first,
@@ -131,8 +135,11 @@ impl Checks {
             assert!(was == is, "never moved: the rollback touched {name}");
         }
         let serves_target = |slot: &Slot| {
-            slot.pins()
-                .any(|pin| scene.heard.is_ready(slot, pin) && *scene.launch(name, pin) == terms.spec.launch)
+            slot.pins().filter(|&pin| scene.heard.failed_hook(slot, pin).is_none()).any(|pin| {
+                scene.heard.is_ready(slot, pin)
+                    && scene.heard.is_up(slot, pin)
+                    && *scene.launch(name, pin) == terms.spec.launch
+            })
         };
         let is_dropped = terms.rollout.kind.changes_revision()
             && serves_target(old)
@@ -145,8 +152,9 @@ impl Checks {
     fn first_batch(&self, old: &Slot, new: &Slot, terms: &Terms, scene: Scene) {
         let service = &new.name.service;
         let applies = terms.rollout.kind == RolloutKind::Update
-            && terms.spec.canary
+            && terms.spec.canary.is_some()
             && !terms.rollout.goes_back()
+            && !self.is_steered(terms, scene)
             && self.settled_targets.contains_key(service);
         let is_replacement = |slot: &Slot| {
             let is_open = |own: &Move| matches!(own.kind, MoveKind::Replace | MoveKind::Canary);
@@ -166,6 +174,22 @@ impl Checks {
     }
 }
 
+/// `pin` is new.
+fn reloads_if_it_can(old: &Slot, new: &Slot, pin: Pin, terms: &Terms, scene: Scene) {
+    let name = &new.name;
+    let is_update = terms.rollout.kind.changes_revision();
+    assert!(!pin.reloads || new.previous.is_none(), "reload: {name} has two pins");
+    assert!(!pin.reloads || is_update || terms.own(old).is_some(), "reload: {name} was not restarted");
+    let can = |was: Pin| {
+        scene.heard.is_ready(old, was)
+            && scene.heard.is_up(old, was)
+            && scene.launch(name, was).reloads_into(&terms.spec.launch)
+    };
+    let is_plain =
+        is_update && terms.own(old).is_none() && old.previous.is_none() && !old.stopped && !pin.completed;
+    assert!(pin.reloads || !is_plain || !old.current.is_some_and(can), "reload: {name} is replaced instead");
+}
+
 /// Whether it runs the target, and has really completed or been ready for the monitor period.
 fn has_lasted(process: &Process, terms: &Terms, scene: Scene) -> bool {
     let lasts_at = match (process.launch.completion, process.exit) {
@@ -173,7 +197,7 @@ fn has_lasted(process: &Process, terms: &Terms, scene: Scene) -> bool {
             Some(at)
         }
         (Completion::Required, _) => None,
-        _ => process.ready_at.map(|at| at + terms.policy.monitor),
+        _ => process.proving_since.map(|at| at + terms.policy.monitor),
     };
     lasts_at.is_some_and(|at| at <= scene.now.min(process.ended_at()))
         && (process.launch == terms.spec.launch || !terms.rollout.kind.changes_revision())

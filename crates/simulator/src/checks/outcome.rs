@@ -21,6 +21,9 @@ impl Checks {
             let turned_forward = old.direction == Direction::Back && new.direction == Direction::Forward;
             assert!(!turned_forward, "outcome: rollout {id} rolled its rollback back");
         }
+        if matches!(new.state, RolloutState::Succeeded | RolloutState::RolledBack) {
+            self.hooks_are_done(new, scene);
+        }
         match new.state {
             RolloutState::Running | RolloutState::RollingBack => {
                 self.lower_levels(new, scene);
@@ -119,7 +122,7 @@ impl Checks {
             let is_strict =
                 policy.max_failure_ratio == 0.0 && spec.max_attempts == 1 && spec.max_failed_slots.is_none();
             let died_young = spec.launch.completion == Completion::Required
-                || process.ready_at.is_none_or(|ready_at| at < ready_at + policy.monitor);
+                || process.proving_since.is_none_or(|ready_at| at < ready_at + policy.monitor);
             assert!(
                 !(is_strict && died_young),
                 "failure counts: it succeeded although {} died young",

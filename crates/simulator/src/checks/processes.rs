@@ -8,7 +8,7 @@ use model::spec::Completion;
 use model::{SlotName, Timestamp};
 
 use super::{Checks, Scene, Terms};
-use crate::Process;
+use crate::{HookProcess, Process};
 
 /// How many slots of a service must serve, given every rollout since the stack last settled.
 pub(super) struct Level {
@@ -28,12 +28,16 @@ impl Checks {
         let id = &process.id;
         let Some(facts) = self.pins.get(&process.pin) else { panic!("leak: {id} runs for no stored pin") };
         assert!(facts.launch == process.launch, "pinning: {id} does not run the revision of its pin");
+        self.hooks_came_first(process, scene);
 
         let is_alone = (facts.is_stop_first && process.attempt == 1)
             || !self.may_overlap.contains(&process.slot().service);
         for other in scene.machine.alive(scene.now).filter(|other| other.id.key == id.key && other.id != *id)
         {
             assert!(other.pin != process.pin, "started twice: {id} and {} run for one pin", other.id);
+            let had_traffic = other.is_routed || other.unrouted_at == Some(scene.now);
+            let is_spurned = facts.reloads && process.attempt == 1 && had_traffic && !other.is_unlucky;
+            assert!(!is_spurned, "reload: {id} started in place of {}", other.id);
             assert!(!is_alone, "stop-first: {id} started while {} ran", other.id);
         }
     }
@@ -50,7 +54,11 @@ impl Checks {
             let hit = machine.processes.iter().filter(|p| p.is_unlucky && p.ended_at() >= level.since);
             let refused =
                 machine.refusals.iter().filter(|(.., at)| *at >= level.since).map(|(slot, ..)| slot);
-            let unlucky = hit.map(Process::slot).chain(refused).filter(|slot| slot.service == *service);
+            let has_failed =
+                |run: &&HookProcess| run.ended_at() >= level.since && !run.has_passed(run.ended_at());
+            let failed = machine.hooks.all.iter().filter(has_failed).map(HookProcess::slot);
+            let unlucky =
+                hit.map(Process::slot).chain(refused).chain(failed).filter(|slot| slot.service == *service);
             let counted: BTreeSet<_> =
                 serving.map(|(name, _)| name).chain(unlucky).chain(&level.excused).collect();
             assert!(counted.len() >= needed, "availability: fewer than {needed} slots of {service} serve");

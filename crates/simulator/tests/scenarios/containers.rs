@@ -6,8 +6,9 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use model::api::{Plan, UpRequest};
+use model::api::{Action, Plan, UpRequest};
 use model::container::{ContainerSpec, Image, Mount, Networking, Source};
+use model::hook::{Hook, PreStart};
 use model::instance::{End, EndCause, Exit, Instance, InstanceState};
 use model::node::{PinReport, PinState, SlotReport};
 use model::rollout::RolloutState;
@@ -72,9 +73,12 @@ impl Stack {
             force_recreate: false,
             remove_orphans: false,
             paused: false,
+            stop_grace: None,
             inactive: Vec::new(),
             files: BTreeMap::new(),
             engine: None,
+            adopt: false,
+            composed: Vec::new(),
         };
         planner::propose(&self.state, &self.heard, &Command::Up(request)).unwrap()
     }
@@ -85,7 +89,9 @@ impl Stack {
         planner::accept(&mut self.state, &self.heard, proposal, self.heard.as_of);
         for _ in 0..100 {
             let steps = planner::pass(&mut self.state, &self.heard, self.heard.as_of).steps;
-            planner::assignments(&self.state, &steps).iter().for_each(|assignment| self.obey(assignment));
+            planner::assignments(&self.state, &steps)
+                .iter()
+                .for_each(|(_, assignment)| self.obey(assignment));
             self.heard.as_of = self.heard.as_of + Millis(10);
         }
         (plan, self.state.latest_rollout().unwrap().state)
@@ -107,9 +113,15 @@ impl Stack {
             let known = earlier.iter().find(|instance| instance.pin == assigned.pin.id);
             known.cloned().unwrap_or_else(|| started(assigned.pin, now, is_broken))
         };
-        let pins =
-            assignment.pins.iter().map(|assigned| PinReport { id: assigned.pin.id, state: PinState::Active });
+        let pins = assignment.pins.iter().map(|assigned| PinReport {
+            id: assigned.pin.id,
+            state: PinState::Active,
+            is_pre_started: true,
+        });
         let report = SlotReport {
+            resumed_at: None,
+            activity: Default::default(),
+            hooks: Default::default(),
             key: assignment.key.clone(),
             generation: assignment.generation,
             pins: pins.collect(),
@@ -129,7 +141,10 @@ impl Stack {
 
 fn started(pin: model::slot::Pin, now: Timestamp, is_broken: bool) -> Instance {
     Instance {
+        reload: None,
+        failed_hooks: 0,
         number: pin.id.0,
+        node: pin.node,
         pin: pin.id,
         attempt: 1,
         revision: pin.revision,
@@ -230,6 +245,28 @@ fn an_edited_bound_file_is_drift_until_the_service_is_replaced() {
 }
 
 #[test]
+fn a_plan_warns_of_traefiks_own_requests_and_of_labels_that_would_clash() {
+    let web = |image: &str, rule: &str| {
+        let change = |spec: &mut ServiceSpec, container: &mut ContainerSpec| {
+            let labels = format!(r#"{{"Labels": {{"traefik.http.routers.web.rule": "{rule}"}}}}"#);
+            spec.replicas = 2;
+            container.settings.insert("labels".into(), labels.parse().unwrap());
+        };
+        [("web", service(image, change))]
+    };
+    let warns = |stack: &Stack, file: [_; 1]| {
+        let warnings = stack.propose(&file).plan.warnings.join("\n");
+        ["not drained, held or judged", "labels change"].map(|text| warnings.contains(text))
+    };
+    let mut stack = Stack::new();
+    assert_eq!(warns(&stack, web("1", "a")), [true, false]);
+    stack.up(&web("1", "a"));
+    assert_eq!(warns(&stack, web("1", "a")), [false, false]);
+    assert_eq!(warns(&stack, web("2", "a")), [true, false]);
+    assert_eq!(warns(&stack, web("1", "b")), [true, true]);
+}
+
+#[test]
 fn each_slot_but_the_first_is_announced_ahead_and_every_kept_image_is_provided() {
     let web = |image| [("web", service(image, |spec, _| spec.replicas = 3))];
     let mut stack = Stack::new();
@@ -239,4 +276,42 @@ fn each_slot_but_the_first_is_announced_ahead_and_every_kept_image_is_provided()
     let provision = planner::provision(&stack.state);
     assert_eq!(provision.images, ["1", "2"].map(String::from).into());
     assert_eq!(provision.services[&name("web")], [web("2")[0].1.launch.clone()]);
+}
+
+#[test]
+fn no_container_is_made_ahead_for_a_reload_and_the_images_of_steps_are_provided() {
+    let hook = || Hook::new(vec!["true".into()], Millis::seconds(1));
+    let web = |action: &str| {
+        let spec = service("1", |spec, _| {
+            spec.replicas = 3;
+            let hooks = &mut Arc::make_mut(&mut spec.launch).hooks;
+            let image = Image { name: "tools".into(), id: Some("tools".into()), exposed: Vec::new() };
+            hooks.pre_start.push(PreStart { hook: hook(), image: Some(image), per_replica: false });
+            hooks.actions.insert(name(action), hook());
+        });
+        [("web", spec)]
+    };
+    let mut stack = Stack::new();
+    stack.up(&web("backup"));
+    let (plan, state) = stack.up(&web("dump"));
+    assert_eq!((plan.services[0].action, state), (Action::Reload, RolloutState::Succeeded));
+    assert_eq!(stack.announced, [""; 0]);
+    assert_eq!(planner::provision(&stack.state).images, ["1", "tools"].map(String::from).into());
+}
+
+#[test]
+fn a_service_that_a_superseded_rollout_added_is_provided_for_until_its_remove_hook_can_have_run() {
+    let extra = service("1", |spec, _| {
+        Arc::make_mut(&mut spec.launch).hooks.remove = Some(Hook::new(vec!["true".into()], Millis(1)));
+        spec.update.monitor = Millis::seconds(60);
+    });
+    let web = |image| service(image, |spec, _| spec.update.monitor = Millis(1));
+    let mut stack = Stack::new();
+    stack.up(&[("web", web("1"))]);
+    assert_eq!(stack.up(&[("web", web("1")), ("extra", extra)]).1, RolloutState::Running);
+    let proposal = stack.propose(&[("web", web("1"))]);
+    planner::accept(&mut stack.state, &stack.heard, proposal, stack.heard.as_of);
+    planner::pass(&mut stack.state, &stack.heard, stack.heard.as_of);
+    assert_eq!(stack.images(), ["web.1=1"]);
+    assert!(planner::provision(&stack.state).services.contains_key(&name("extra")));
 }

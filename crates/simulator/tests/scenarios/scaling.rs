@@ -78,7 +78,7 @@ fn surplus_slots_of_an_update_serve_until_the_others_have_moved() {
 fn scale_is_refused_during_an_update_and_for_an_unknown_service() {
     let web = server("web", 2);
     let mut world = deployed(&[&web]);
-    assert_eq!((world.scale("wbe", 3), world.scale("web", 5001)), (2, 2));
+    assert_eq!((world.scale("wbe", 3), world.scale("web", 50_001)), (2, 2));
     world.begin(&[&web.release("v2", GOOD)]);
     let scale = world.scale_command("web", 3);
     assert_eq!(world.submit(scale).unwrap_err().message, "cannot scale while rollout 2 is running");

@@ -17,7 +17,7 @@ use tokio::sync::{mpsc, oneshot, watch};
 use tokio::time::{Instant, timeout_at};
 
 use self::connection::{Link, Pending};
-use crate::wire::{self, Error, Notice, Request, Spawn, Started};
+use crate::wire::{self, Error, Notice, Process, Request, Spawn, Started};
 
 const CONNECT_PATIENCE: Duration = Duration::from_secs(20);
 /// Longer than the supervisor itself waits for a proxy or a new binary, so that its reason gets through.
@@ -55,6 +55,11 @@ impl Supervisor {
     /// `false` means that it never ran, and that this daemon cannot start it without forgetting it first.
     pub async fn stop(&self, instance: &InstanceId, signal: i32, grace: Millis) -> Result<bool, Error> {
         self.call(Request::Stop { instance: instance.clone(), signal, grace }).await
+    }
+
+    /// `None` if it never ran in this boot, or has been forgotten.
+    pub async fn find(&self, instance: &InstanceId) -> Result<Option<Process>, Error> {
+        self.call(Request::Find { instance: instance.clone() }).await
     }
 
     /// Drops all memory of an instance that ended or never ran. Its logs stay.

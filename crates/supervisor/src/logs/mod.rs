@@ -11,8 +11,8 @@ use std::io::{self, Write};
 use std::os::unix::fs::OpenOptionsExt;
 
 use ipc::DataDir;
-use model::api::{LogLine, LogQuery};
-use model::{InstanceId, StackName};
+use model::api::{LogLine, LogQuery, Stream};
+use model::{InstanceId, Millis, StackName};
 use tokio::sync::mpsc;
 
 pub(crate) use self::writer::Writer;
@@ -59,6 +59,21 @@ pub fn selects(stack: &StackName, query: &LogQuery, instance: &InstanceId) -> bo
 
 pub fn exists(data_dir: &DataDir, instance: &InstanceId) -> bool {
     format::Paths::new(data_dir, instance).current.exists()
+}
+
+/// The last line that is not blank. It blocks.
+///
+/// The streams are read apart, so the order of lines that came close together is not known. `preferred` decides then.
+pub fn last_line(data_dir: &DataDir, instance: &InstanceId, preferred: Stream) -> Option<String> {
+    const CLOSE: Millis = Millis(100);
+    [Some(16), None].into_iter().find_map(|tail| {
+        let mut cursor = cursor::Cursor::new(data_dir, instance.clone());
+        cursor.catch_up(tail);
+        let lines = std::iter::from_fn(|| cursor.next_line(64 << 10));
+        let lead = |line: &LogLine| if line.stream == preferred { CLOSE } else { Millis::ZERO };
+        let said = lines.filter(|line| !line.text.trim().is_empty());
+        said.max_by_key(|line| line.at + lead(line)).map(|line| line.text)
+    })
 }
 
 /// Writes the whole log of an instance that the supervisor did not run. A reader sees all of it or none.

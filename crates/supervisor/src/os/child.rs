@@ -45,8 +45,9 @@ pub fn own_command(data_dir: &DataDir, role: Role) -> Command {
     command
 }
 
-/// The kernel names a process after the last part of the path that it ran, which would be "exe".
-fn named_binary(data_dir: &DataDir) -> PathBuf {
+/// A path to the binary that we run, whatever has become of its file. The kernel names a process after the last
+/// part of the path that it ran, which would be "exe".
+pub fn named_binary(data_dir: &DataDir) -> PathBuf {
     let link = data_dir.run().join(PROGRAM);
     let _ = symlink(OWN_BINARY, &link);
     if super::is_same_file(&link, OWN_BINARY) { link } else { OWN_BINARY.into() }

@@ -89,6 +89,7 @@ fn handle(server: &Rc<Server>, request: Request, reading: &mut Channel, caller: 
         Request::Stop { instance, signal, grace } => {
             caller.answer(server.workloads.stop(&instance, signal, grace))
         }
+        Request::Find { instance } => caller.answer(Ok(server.workloads.find(&instance))),
         Request::Forget { instance } => caller.answer(server.workloads.forget(&instance)),
         Request::Listen { stack, listens } => {
             spawn_local(

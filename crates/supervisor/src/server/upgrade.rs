@@ -8,8 +8,9 @@ use std::path::Path;
 use std::process::Stdio;
 use std::time::Duration;
 
-use rustix::fs::{MemfdFlags, memfd_create};
+use rustix::fs::{MemfdFlags, getxattr, memfd_create};
 use rustix::io::{FdFlags, fcntl_setfd};
+use rustix::thread::{CapabilitySet, capabilities};
 use serde::{Deserialize, Serialize};
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, BufReader};
 use tokio::net::UnixListener;
@@ -53,7 +54,9 @@ pub fn answer_check() -> bool {
 }
 
 pub async fn upgrade(server: &Server, binary: &Path, ticket: u64) -> Result<(), Error> {
-    if server.upgraded_by == Some(ticket) || is_same_file(binary, OWN_BINARY) {
+    if server.upgraded_by == Some(ticket)
+        || (is_same_file(binary, OWN_BINARY) && !may_grant_low_ports(binary))
+    {
         return server.traffic.wait_for_upgraded_proxy().await;
     }
     let refuse = |error| Error::Refused(format!("cannot upgrade to {binary:?}: {}", describe(&error)));
@@ -69,6 +72,12 @@ pub async fn upgrade(server: &Server, binary: &Path, ticket: u64) -> Result<(), 
     };
     tracing::info!("upgrading to {}", binary.display());
     Err(refuse(handover.exec(server, binary)))
+}
+
+/// What `setcap` has given a file since it was started takes effect only at another `exec`.
+fn may_grant_low_ports(binary: &Path) -> bool {
+    let lacks = capabilities(None).is_ok_and(|own| !own.effective.contains(CapabilitySet::NET_BIND_SERVICE));
+    lacks && getxattr(binary, "security.capability", &mut [0_u8; 0][..]).is_ok()
 }
 
 async fn check(server: &Server, binary: &Path) -> io::Result<()> {

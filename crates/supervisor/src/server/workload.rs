@@ -71,9 +71,12 @@ impl Workload {
     }
 
     pub fn stop(&self, signal: i32, grace: Millis) {
-        if self.is_running() && self.record.borrow().stop.is_none() {
-            let kill_at = Millis(monotonic_now().0.saturating_add(grace.0));
-            self.update(|record| record.stop = Some(Stop { signal, is_signalled: false, kill_at }));
+        let (kill_at, earlier) =
+            (Millis(monotonic_now().0.saturating_add(grace.0)), self.record.borrow().stop);
+        // A second order sends no second signal, and can only bring the kill forward.
+        if self.is_running() && earlier.is_none_or(|stop| kill_at < stop.kill_at) {
+            let stop = earlier.unwrap_or(Stop { signal, is_signalled: false, kill_at });
+            self.update(|record| record.stop = Some(Stop { kill_at, ..stop }));
             self.deliver_stop();
         }
     }

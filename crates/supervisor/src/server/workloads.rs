@@ -61,7 +61,12 @@ impl Workloads {
                 let output = this.open_output(&instance, handed.unfinished);
                 let output =
                     output.inspect_err(|error| tracing::warn!("cannot read from {instance}: {error}"));
-                this.watch(workload, output.ok());
+                if this.has_left_nothing(&workload) {
+                    workload.output.replace(output.ok().map(Rc::new));
+                    this.finish(&workload);
+                } else {
+                    this.watch(workload, output.ok());
+                }
             }
         }
         Ok(this)
@@ -95,6 +100,10 @@ impl Workloads {
 
     pub fn processes(&self) -> Vec<Process> {
         self.known.borrow().values().filter_map(|workload| workload.process()).collect()
+    }
+
+    pub fn find(&self, instance: &InstanceId) -> Option<Process> {
+        self.get(instance)?.process()
     }
 
     pub fn is_idle(&self) -> bool {
@@ -204,11 +213,24 @@ impl Workloads {
                 _ => None,
             },
         };
+        let zombie = procfs::stat(pid)?.filter(|stat| Some(stat.identity) == identity);
+        if let Some(status) = zombie.and_then(|stat| stat.status) {
+            workload.note_end(exit_of(status));
+            return Ok(());
+        }
         match identity.map(Pidfd::find).transpose()?.flatten() {
             Some(main) => drop(workload.adopted.replace(Some(Rc::new(main)))),
             None => workload.note_end(Exit::Unknown),
         }
         Ok(())
+    }
+
+    /// Whether it ended under an earlier supervisor, with all its tree. The first snapshot must not list it as running.
+    fn has_left_nothing(&self, workload: &Workload) -> bool {
+        let record = workload.record.borrow();
+        record.end.is_some()
+            && record.parent != Some(self.context.identity)
+            && record.mark.is_some_and(|mark| tree::anywhere(mark).is_ok_and(|rest| rest.is_empty()))
     }
 
     fn watch(self: &Rc<Self>, workload: Rc<Workload>, output: Option<Output>) {

@@ -1,8 +1,8 @@
 use std::fs;
 
-use model::Millis;
-use model::api::{LogQuery, Stream};
+use model::api::{LogLine, LogQuery, Stream};
 use model::instance::Exit;
+use model::{Millis, Timestamp};
 use rollwright_supervisor::logs;
 
 use crate::node::*;
@@ -27,6 +27,37 @@ async fn odd_output_is_all_in_the_log_when_the_exit_is_told() {
     assert_eq!(of(Stream::Stderr), ["oops"]);
     let ["dos", "", "\u{fffd}!", a, b, c, "last"] = of(Stream::Stdout)[..] else { panic!("{lines:?}") };
     assert_eq!([a, b, c].concat(), long);
+}
+
+#[tokio::test]
+async fn a_run_is_found_until_it_is_forgotten_and_its_last_line_is_not_blank() {
+    let mut node = Node::new().await;
+    assert_eq!(node.supervisor.find(&id(1)).await, Ok(None));
+    node.start(1, "echo early; echo said; yes ' ' | head -n 100; exit 3").await;
+    node.exit(1).await;
+    let found = node.supervisor.find(&id(1)).await.unwrap().unwrap();
+    assert_eq!(found.exit.map(|(exit, _)| exit), Some(Exit::Code(3)));
+    node.supervisor.forget(&id(1)).await.unwrap();
+    assert_eq!(node.supervisor.find(&id(1)).await, Ok(None));
+    let lines = [1, 2].map(|number| logs::last_line(&node.folder.data_dir, &id(number), Stream::Stderr));
+    assert_eq!(lines, [Some("said".into()), None]);
+}
+
+#[tokio::test]
+async fn the_preferred_stream_has_the_last_line_unless_the_other_went_on_well_after_it() {
+    let node = Node::new().await;
+    let data_dir = &node.folder.data_dir;
+    for (later, last) in [(1, "error"), (5_000, "progress")] {
+        let line = |at, stream, text: &str| LogLine {
+            at: Timestamp(at),
+            instance: id(1),
+            stream,
+            text: text.into(),
+        };
+        let lines = [line(1, Stream::Stderr, "error"), line(1 + later, Stream::Stdout, "progress")];
+        logs::keep(data_dir, &id(1), &lines).unwrap();
+        assert_eq!(logs::last_line(data_dir, &id(1), Stream::Stderr).as_deref(), Some(last));
+    }
 }
 
 #[tokio::test]

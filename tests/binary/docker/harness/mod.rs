@@ -1,12 +1,15 @@
 //! What the Docker tests share: a sandbox with its share of the engine, images, and servers.
 
+mod compose;
 mod engine;
 mod images;
+mod journal;
 mod registry;
 mod site;
 mod sockets;
 
 pub use engine::{Container, SOCKET, docker, try_docker};
+pub use journal::{HOOK, Journal};
 pub use registry::Registry;
 pub use site::Site;
 pub use sockets::Relay;

@@ -3,10 +3,10 @@
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
-use docker::labels;
+use docker::{anonymous_volume, labels};
 use model::container::{Attachment, ContainerSpec, Mount, Namespace, Networking, Resource, Source};
 use model::port::Transport;
-use model::{SlotKey, SlotName, SlotNumber};
+use model::{InstanceId, SlotKey, SlotName, SlotNumber, traefik};
 use serde_json::{Map, Value, json};
 
 use super::template::{Fields, Machine, stable_id};
@@ -28,6 +28,8 @@ pub struct Inputs<'a> {
     pub joined: &'a BTreeMap<Namespace, String>,
     /// Configs and secrets: a file on the host, and its place in the container.
     pub files: &'a [(PathBuf, String)],
+    /// Anonymous volumes from Compose, by the names that ours would have.
+    pub inherited: &'a BTreeMap<String, String>,
 }
 
 #[derive(Debug, Default)]
@@ -51,14 +53,19 @@ impl Blueprint {
         let name = spec.name.clone().unwrap_or_else(|| target.id.to_string());
         let mut plan = Self { name, body: json!({}), ..Self::default() };
         spec.settings.values().for_each(|part| plan.add(part.clone()));
-        let labels = plan.body["Labels"].clone();
-        let fields = Fields { id: &target.id, owner, machine, image: &spec.image.name, labels };
+        if target.id.hook_number().is_some() {
+            // A proxy that finds its backends by their labels must not find a hook.
+            plan.body["Labels"] = json!({ traefik::ENABLE: "false" });
+        } else if traefik::Labels::of(spec).is_some() {
+            plan.name_for_traefik(&target.id.key);
+        }
+        let fields = fields_of(&target.id, spec, owner, machine);
         if let Some(hostname) = plan.body["Hostname"].as_str() {
             plan.add(json!({ "Hostname": fields.expand(hostname) }));
         }
         plan.add(basics(inputs, &fields));
         plan.add_networks(inputs);
-        spec.mounts.iter().for_each(|mount| plan.add_mount(mount, &fields));
+        spec.mounts.iter().for_each(|mount| plan.add_mount(mount, &fields, inputs.inherited));
         for (source, place) in inputs.files {
             let source = source.to_string_lossy();
             plan.mount(json!({ "Type": "bind", "Source": source, "Target": place, "ReadOnly": true }));
@@ -71,6 +78,17 @@ impl Blueprint {
 
     fn add(&mut self, part: Value) {
         merge(&mut self.body, part);
+    }
+
+    /// Without Compose's two labels Traefik takes each container for a service of its own, and drops a router
+    /// that two of them share. Compose 2 and later only act on containers that have a `config-hash` too.
+    fn name_for_traefik(&mut self, key: &SlotKey) {
+        for (label, value) in [("project", key.stack.as_str()), ("service", key.slot.service.as_str())] {
+            let label = &mut self.body["Labels"][format!("com.docker.compose.{label}")];
+            if label.is_null() {
+                *label = value.into();
+            }
+        }
     }
 
     fn mount(&mut self, mount: Value) {
@@ -95,10 +113,13 @@ impl Blueprint {
             };
             self.add(json!({ "HostConfig": { field: format!("container:{container}") } }));
         }
-        let service = inputs.target.id.key.slot.service.as_str();
         for (index, attachment) in inputs.spec.attachments().iter().enumerate() {
-            let (network, endpoint) =
-                (attachment.network.name.clone(), endpoint(attachment, &self.name, service));
+            let network = attachment.network.name.clone();
+            let endpoint = match inputs.target.id.hook_number() {
+                // It has none of the service's names and addresses, and may call the service by them.
+                Some(_) => json!({ "Links": attachment.links }),
+                None => endpoint(attachment, &self.name, &inputs.target.id.key),
+            };
             if index == 0 {
                 self.add(json!({ "NetworkingConfig": { "EndpointsConfig": { network: endpoint } } }));
             } else {
@@ -126,7 +147,7 @@ impl Blueprint {
         }
     }
 
-    fn add_mount(&mut self, mount: &Mount, fields: &Fields) {
+    fn add_mount(&mut self, mount: &Mount, fields: &Fields, inherited: &BTreeMap<String, String>) {
         let (name, no_copy) = match &mount.source {
             Source::Bind { path, create, options, .. } => {
                 return self.add_bind(mount, fields.expand(&path.to_string_lossy()), *create, options);
@@ -144,6 +165,7 @@ impl Blueprint {
                     key.slot = SlotName { service, number: SlotNumber(1) };
                 }
                 let name = anonymous_volume(&key, &mount.target);
+                let name = inherited.get(&name).cloned().unwrap_or(name);
                 let volume =
                     Resource { name: name.clone(), key: name.clone(), external: false, settings: json!({}) };
                 self.volumes.push(volume);
@@ -174,6 +196,19 @@ impl Blueprint {
     }
 }
 
+/// What templates stand for in the container of `id`.
+pub fn fields_of<'a>(
+    id: &'a InstanceId,
+    spec: &'a ContainerSpec,
+    owner: &'a str,
+    machine: &'a Machine,
+) -> Fields<'a> {
+    let mut labels = json!({});
+    let parts = spec.settings.values().filter_map(|part| part.get("Labels"));
+    parts.for_each(|part| merge(&mut labels, part.clone()));
+    Fields { id, owner, machine, image: &spec.image.name, labels }
+}
+
 fn basics(inputs: &Inputs, fields: &Fields) -> Value {
     let Target { id, revision, launch, .. } = inputs.target;
     let (stack, slot) = (&id.key.stack, &id.key.slot);
@@ -198,30 +233,32 @@ fn basics(inputs: &Inputs, fields: &Fields) -> Value {
             labels::SERVICE: slot.service,
             labels::SLOT: slot.number.to_string(),
             labels::INSTANCE: id,
+            labels::IMAGE: inputs.spec.image.name,
             JOINS: inputs.joined.values().map(String::as_str).collect::<Vec<_>>().join(" "),
         },
     })
 }
 
 /// Where an anchor has the service's names, links give them to the container for its own use only.
-fn endpoint(attachment: &Attachment, container: &str, service: &str) -> Value {
+/// As in Swarm, each of them with `tasks.` in front is a name of every instance.
+fn endpoint(attachment: &Attachment, container: &str, key: &SlotKey) -> Value {
+    let service = key.slot.service.as_str();
     let mut names = vec![service];
     names.extend(attachment.aliases.iter().map(String::as_str).filter(|alias| *alias != service));
+    let swarms = format!("{}_{service}", key.stack);
+    let mut all = names.clone();
+    all.extend(Some(swarms.as_str()).filter(|name| !names.contains(name)));
+    let tasks = all.iter().map(|name| format!("tasks.{name}"));
     let mut links = attachment.links.clone();
     if !attachment.has_fixed_address() {
         links.extend(
             names.iter().filter(|name| **name != container).map(|name| format!("{container}:{name}")),
         );
-        return json!({ "Links": links });
+        return json!({ "Links": links, "Aliases": Vec::from_iter(tasks) });
     }
+    let aliases: Vec<_> = all.iter().map(|&name| name.to_owned()).chain(tasks).collect();
     let addresses = json!({ "IPv4Address": attachment.ipv4_address, "IPv6Address": attachment.ipv6_address });
-    json!({ "Links": links, "Aliases": names, "IPAMConfig": addresses })
-}
-
-/// Users' data lives under this name, so it must never change.
-fn anonymous_volume(key: &SlotKey, target: &str) -> String {
-    let hash = stable_id(&[&key.to_string(), target.trim_end_matches('/')], 12);
-    format!("{}_{}_{}_{hash}", key.stack, key.slot.service, key.slot.number)
+    json!({ "Links": links, "Aliases": aliases, "IPAMConfig": addresses })
 }
 
 /// Objects merge, lists add up, and anything else is replaced.

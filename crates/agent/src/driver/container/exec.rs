@@ -1,17 +1,16 @@
-//! Runs a healthcheck's command in a container.
+//! Runs a short command in a container: a healthcheck's, or one of our own.
 
 use std::sync::Arc;
 use std::time::Duration;
 
-use docker::engine::{Method, Payload, escape};
+use docker::exec::{self, Exec};
+use docker::frames::Frames;
 use docker::{Engine, EngineError};
 use http_body_util::BodyExt;
 use model::{InstanceId, Millis, SlotKey};
-use serde::Deserialize;
-use serde_json::json;
+use serde_json::{Value, json};
 use tokio::time::{Instant, timeout};
 
-use super::frames::Frames;
 use super::pid::Process;
 use super::{ContainerDriver, Ledger, Life, lock};
 use crate::probe::{OUTPUT_BYTES, Outcome};
@@ -27,21 +26,12 @@ const FIRST_ODD_CODE: i32 = 126;
 /// For the ledger to hear that the container has ended, and then for the watch to be dropped.
 const END_WITHIN: Duration = Duration::from_millis(500);
 
-#[derive(Deserialize)]
-#[serde(rename_all = "PascalCase")]
-struct Exec {
-    running: bool,
-    exit_code: Option<i32>,
-    #[serde(default)]
-    pid: u32,
-}
-
 enum Verdict {
     Code(i32),
     TimedOut,
 }
 
-async fn in_time<T>(
+pub async fn in_time<T>(
     engine: &Engine,
     call: impl Future<Output = Result<T, EngineError>>,
 ) -> Result<T, EngineError> {
@@ -49,7 +39,19 @@ async fn in_time<T>(
 }
 
 async fn state(engine: &Engine, exec: &str) -> Result<Exec, EngineError> {
-    in_time(engine, engine.get(&format!("/exec/{}/json", escape(exec)))).await
+    in_time(engine, Exec::of(engine, exec)).await
+}
+
+/// Whether a command of our own exits with 0. It does not if the container cannot run it.
+pub async fn passes(engine: &Engine, container: &str, body: Value) -> Result<bool, EngineError> {
+    let ran = async {
+        let exec = in_time(engine, exec::create(engine, container, body)).await?;
+        run(engine, &exec, ENGINE_WITHIN.into(), &mut Vec::new()).await
+    };
+    match ran.await {
+        Err(error) if !error.is_unknown() => Ok(false),
+        ran => Ok(ran?.code() == Some(0)),
+    }
 }
 
 /// The container, if a command can run in it.
@@ -140,16 +142,9 @@ impl ContainerDriver {
             output.extend(b"earlier runs of it have yet to end");
             return Ok(Verdict::TimedOut);
         }
-        #[derive(Deserialize)]
-        struct Created {
-            #[serde(rename = "Id")]
-            id: String,
-        }
-        let body = json!({ "Cmd": command, "AttachStdout": true, "AttachStderr": true });
-        let path = format!("/containers/{}/exec", escape(container));
-        let exec = in_time(engine, engine.post::<Created>(&path, &body)).await?.id;
+        let exec = in_time(engine, exec::create(engine, container, json!({ "Cmd": command }))).await?;
         let last = run(engine, &exec, limit, output).await?;
-        if let Some(code) = last.exit_code.filter(|_| !last.running) {
+        if let Some(code) = last.code() {
             return Ok(Verdict::Code(code));
         }
         // The engine has no call that ends an exec.
@@ -176,14 +171,12 @@ impl ContainerDriver {
 
 /// Returns the state of the exec once it has ended or has had its time.
 async fn run(engine: &Engine, exec: &str, limit: Millis, output: &mut Vec<u8>) -> Result<Exec, EngineError> {
-    let (path, body) = (format!("/exec/{}/start", escape(exec)), json!({ "Detach": false, "Tty": false }));
-    let mut answer =
-        in_time(engine, engine.open(Method::POST, &path, Payload::Json(&body))).await?.into_body();
+    let mut answer = in_time(engine, exec::start(engine, exec)).await?;
     let mut read = std::pin::pin!(async {
         let mut frames = Frames::default();
         while let Some(Ok(chunk)) = answer.frame().await {
             frames.push(chunk.data_ref().map_or(&[], |data| &data[..]));
-            while let Some((_, bytes)) = frames.next() {
+            while let Some((_, bytes)) = frames.take() {
                 output.extend(bytes.iter().take(OUTPUT_BYTES - output.len()));
             }
         }

@@ -1,24 +1,19 @@
-//! Each instance's private folder: its configs and secrets in the clear, and when it is to be killed.
+//! What a container's private folder holds: the files to mount, and notes for a later daemon.
 
-use std::fs::{self, DirBuilder, File, Permissions};
-use std::io::{self, ErrorKind, Write};
-use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt, PermissionsExt, fchown};
+use std::fs::{self, File, Permissions};
+use std::io::{self, Write};
+use std::os::unix::fs::{OpenOptionsExt, PermissionsExt, fchown};
 use std::path::{Path, PathBuf};
 
 use model::container::FileMount;
 use model::{InstanceId, Timestamp};
-use store::{Blobs, Vault};
+use serde::Serialize;
+use serde::de::DeserializeOwned;
 
 use super::template::stable_id;
+use crate::driver::files::{Files, create_private, write_in_place};
 
 const KILL_AT: &str = "kill-at";
-
-#[derive(Clone)]
-pub struct Files {
-    root: PathBuf,
-    blobs: Blobs,
-    vault: Vault,
-}
 
 /// It has no `Debug`, since the archive holds secrets.
 #[derive(Default)]
@@ -30,68 +25,66 @@ pub struct Laid {
 }
 
 impl Files {
-    pub fn new(root: PathBuf, blobs: Blobs, vault: Vault) -> Self {
-        Self { root, blobs, vault }
-    }
-
-    /// Blocks. Repeating it changes nothing.
-    pub fn lay(&self, id: &InstanceId, files: &[FileMount]) -> Result<Laid, String> {
+    /// Blocks. Repeating it changes nothing. A file's name comes from the bytes that it starts with.
+    pub(super) fn lay(&self, id: &InstanceId, files: &[FileMount]) -> Result<Laid, String> {
         let (mut laid, mut archive) = (Laid::default(), None);
         for file in files {
-            let kind = if file.is_secret { "secret" } else { "config" };
-            let failed = |cause: &dyn ToString| {
-                format!("cannot provide the {kind} {}: {}", file.name, cause.to_string())
-            };
             let attributes = format!("{:?} {:?} {}", file.uid, file.gid, file.mode);
             let path =
                 self.folder(id).join(stable_id(&[&file.target, file.content.as_str(), &attributes], 32));
-            if !path.is_file() {
-                let sealed = self.blobs.get(&file.content).map_err(|error| failed(&error))?;
-                let bytes = self.vault.unseal(&sealed).map_err(|error| failed(&error))?;
-                self.create_folder(id).map_err(|error| failed(&error))?;
-                if !write(&path, file, &bytes).map_err(|error| failed(&error))? {
-                    let archive = archive.get_or_insert_with(|| tar::Builder::new(Vec::new()));
-                    pack(archive, file, &bytes).map_err(|error| failed(&error))?;
-                    continue;
+            let provide = |bytes: &[u8]| {
+                create_private(&self.folder(id))?;
+                let is_written = write(&path, file, bytes)?;
+                if !is_written {
+                    pack(archive.get_or_insert_with(|| tar::Builder::new(Vec::new())), file, bytes)?;
                 }
+                Ok(is_written)
+            };
+            if path.is_file() || self.with_bytes(file, provide)? {
+                laid.mounts.push((path, file.target.clone()));
             }
-            laid.mounts.push((path, file.target.clone()));
         }
         laid.archive =
             archive.map(tar::Builder::into_inner).transpose().map_err(|error| error.to_string())?;
         Ok(laid)
     }
 
-    /// Set once the stop signal has been sent, so that a later daemon neither repeats it nor extends the grace.
-    pub fn kill_at(&self, id: &InstanceId) -> Option<Timestamp> {
-        fs::read_to_string(self.folder(id).join(KILL_AT)).ok()?.parse().ok().map(Timestamp)
-    }
-
-    pub fn set_kill_at(&self, id: &InstanceId, at: Timestamp) -> io::Result<()> {
-        self.create_folder(id)?;
-        ipc::replace_file(&self.folder(id).join(KILL_AT), at.0.to_string().as_bytes())
-    }
-
-    pub fn remove(&self, id: &InstanceId) {
-        match fs::remove_dir_all(self.folder(id)) {
-            Err(error) if error.kind() != ErrorKind::NotFound => {
-                tracing::warn!("cannot remove the files of {id}: {error}");
+    /// Blocks. `source` is what the container has mounted at the file's target. With nothing there the
+    /// file was copied in, and its bytes are returned.
+    pub(super) fn rewrite(
+        &self,
+        id: &InstanceId,
+        file: &FileMount,
+        source: Option<PathBuf>,
+    ) -> Result<Option<Vec<u8>>, String> {
+        self.with_bytes(file, |bytes| {
+            let Some(source) = source else { return Ok(Some(bytes.to_vec())) };
+            let path = self.folder(id).join(source.file_name().unwrap_or_default());
+            if !path.is_file() {
+                return Err(io::Error::other(
+                    "the file that its container has mounted is gone from the host",
+                ));
             }
-            _ => {}
-        }
+            write_in_place(&path, bytes, file.mode).map(|()| None)
+        })
     }
 
-    pub fn instances(&self) -> Vec<InstanceId> {
-        let entries = fs::read_dir(&self.root).into_iter().flatten().flatten();
-        entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok()).collect()
+    /// Set once the stop signal has been sent, so that a later daemon neither repeats it nor extends the grace.
+    pub(super) fn kill_at(&self, id: &InstanceId) -> Option<Timestamp> {
+        self.note(id, KILL_AT).map(Timestamp)
     }
 
-    fn folder(&self, id: &InstanceId) -> PathBuf {
-        self.root.join(id.to_string())
+    pub(super) fn set_kill_at(&self, id: &InstanceId, at: Timestamp) -> io::Result<()> {
+        self.set_note(id, KILL_AT, &at.0)
     }
 
-    fn create_folder(&self, id: &InstanceId) -> io::Result<()> {
-        DirBuilder::new().recursive(true).mode(0o700).create(self.folder(id))
+    pub(super) fn note<T: DeserializeOwned>(&self, id: &InstanceId, name: &str) -> Option<T> {
+        serde_json::from_slice(&fs::read(self.folder(id).join(name)).ok()?).ok()
+    }
+
+    pub(super) fn set_note(&self, id: &InstanceId, name: &str, note: &impl Serialize) -> io::Result<()> {
+        create_private(&self.folder(id))?;
+        ipc::replace_file(&self.folder(id).join(name), &serde_json::to_vec(note)?)
     }
 }
 
@@ -111,6 +104,12 @@ fn write(path: &Path, file: &FileMount, bytes: &[u8]) -> io::Result<bool> {
     fs::rename(&draft, path).map(|()| true)
 }
 
+pub fn archive_of(file: &FileMount, bytes: &[u8]) -> io::Result<Vec<u8>> {
+    let mut archive = tar::Builder::new(Vec::new());
+    pack(&mut archive, file, bytes)?;
+    archive.into_inner()
+}
+
 fn pack(archive: &mut tar::Builder<Vec<u8>>, file: &FileMount, bytes: &[u8]) -> io::Result<()> {
     let mut header = tar::Header::new_gnu();
     header.set_size(bytes.len() as u64);
@@ -124,6 +123,8 @@ fn pack(archive: &mut tar::Builder<Vec<u8>>, file: &FileMount, bytes: &[u8]) -> 
 #[cfg(test)]
 mod tests {
     use std::io::Read;
+
+    use store::{Blobs, Vault};
 
     use super::*;
 
@@ -139,12 +140,13 @@ mod tests {
         let vault = Vault::open(&root.path().join("key")).unwrap();
         let file = secret(blobs.put(&vault.seal(b"hush").unwrap()).unwrap());
         let unsealed = secret(blobs.put(b"hush, but not sealed and long enough to be").unwrap());
-        let (files, id) = (Files::new(root.path().join("c"), blobs, vault), "s.web.1.1".parse().unwrap());
+        let supplies = crate::Supplies::at_hand(blobs, vault);
+        let (files, id) = (Files::new(root.path().join("c"), supplies), "s.web.1.1".parse().unwrap());
 
         let mounts = files.lay(&id, std::slice::from_ref(&file)).unwrap().mounts;
         assert_eq!(files.lay(&id, &[file]).unwrap().mounts, mounts);
         let mode = |path: &Path| path.metadata().unwrap().permissions().mode() & 0o777;
-        assert_eq!((mode(&mounts[0].0), mode(&files.root)), (0o444, 0o700));
+        assert_eq!((mode(&mounts[0].0), mode(&root.path().join("c"))), (0o444, 0o700));
         assert_eq!(fs::read(&mounts[0].0).unwrap(), b"hush");
         let error = files.lay(&id, &[unsealed]).err().unwrap();
         assert!(error.starts_with("cannot provide the secret key: ") && !error.contains("hush"), "{error}");
@@ -157,9 +159,7 @@ mod tests {
     #[test]
     fn a_packed_file_has_its_owner_and_mode() {
         let file = FileMount { uid: Some(70), mode: 0o400, ..secret([0; 32].into()) };
-        let mut archive = tar::Builder::new(Vec::new());
-        pack(&mut archive, &file, b"hush").unwrap();
-        let bytes = archive.into_inner().unwrap();
+        let bytes = archive_of(&file, b"hush").unwrap();
         let mut archive = tar::Archive::new(&bytes[..]);
         let (mut entry, mut text) = (archive.entries().unwrap().next().unwrap().unwrap(), String::new());
         entry.read_to_string(&mut text).unwrap();

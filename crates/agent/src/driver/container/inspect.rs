@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::net::{IpAddr, Ipv4Addr};
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
@@ -21,7 +22,7 @@ use crate::task::Task;
 
 /// For the engine to tell of an exit that has happened.
 const EXIT_WITHIN: Duration = Duration::from_secs(2);
-const KILLED: i32 = 137;
+pub const KILLED: i32 = 137;
 /// What an engine records for a container that it finds dead when it starts.
 const FOUND_DEAD: i32 = 255;
 
@@ -35,6 +36,14 @@ pub struct Inspected {
     config: Config,
     host_config: HostConfig,
     network_settings: NetworkSettings,
+    mounts: Option<Vec<Mounted>>,
+}
+
+#[derive(Debug, Default, Deserialize)]
+#[serde(rename_all = "PascalCase", default)]
+struct Mounted {
+    source: PathBuf,
+    destination: PathBuf,
 }
 
 #[derive(Debug, Deserialize)]
@@ -117,6 +126,12 @@ impl Inspected {
         self.network_settings.networks.as_ref().is_some_and(|networks| networks.contains_key(network))
     }
 
+    /// What is mounted at exactly this place.
+    pub fn source_of(&self, target: &str) -> Option<&Path> {
+        let mount = self.mounts.iter().flatten().find(|mount| mount.destination == Path::new(target))?;
+        Some(&mount.source)
+    }
+
     /// Its addresses with their networks, the best first. An anchor is on those with no fixed address.
     fn addresses(&self) -> Vec<(&str, IpAddr)> {
         let mut endpoints: Vec<_> = self.network_settings.networks.iter().flatten().collect();
@@ -141,7 +156,7 @@ impl State {
         // The flag is also set when only a child was killed, and the main process went on.
         let out_of_memory = self.out_of_memory && self.exit_code != 0;
         let exit = if out_of_memory && self.exit_code == KILLED {
-            Exit::Signal(9)
+            Exit::OutOfMemory
         } else {
             Exit::Code(self.exit_code)
         };
@@ -154,7 +169,7 @@ pub async fn inspect(engine: &Engine, container: &str) -> Result<Option<Inspecte
 }
 
 /// Whether the engine says within a moment that the container is not running.
-async fn ends_soon(engine: &Engine, container: &str) -> bool {
+pub async fn ends_soon(engine: &Engine, container: &str) -> bool {
     let waited = timeout(EXIT_WITHIN, engine.act(&format!("/containers/{}/wait", escape(container)))).await;
     waited.is_ok_and(|answer| answer.err().is_none_or(|error| error.is_not_found()))
 }
@@ -360,7 +375,7 @@ mod tests {
     #[test]
     fn a_kill_for_lack_of_memory_is_told_as_such() {
         let ending = State { out_of_memory: true, ..exited(137, 5, 9) }.ending(Timestamp(0));
-        assert_eq!(ending, Ending::Exited { exit: Exit::Signal(9), at: Timestamp(9), out_of_memory: true });
+        assert_eq!(ending, Ending::Exited { exit: Exit::OutOfMemory, at: Timestamp(9), out_of_memory: true });
     }
 
     #[test]

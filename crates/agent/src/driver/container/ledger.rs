@@ -80,6 +80,11 @@ pub struct Ledger {
 }
 
 impl Container {
+    /// While it runs.
+    pub fn pid(&self) -> Option<u32> {
+        if let Life::Running { pid, .. } = self.run.as_ref()?.life { Some(pid) } else { None }
+    }
+
     pub fn is_running(&self) -> bool {
         matches!(self.run, Some(Run { life: Life::Running { .. }, .. }))
     }
@@ -129,7 +134,8 @@ impl Ledger {
             let slot = SlotName { service: service.clone(), number: SlotNumber(slot) };
             InstanceId { key: SlotKey { stack: stack.clone(), slot }, number }
         };
-        let entries = self.entries.range(id(0, 0)..=id(u32::MAX, u64::MAX)).flat_map(|(_, entries)| entries);
+        let all = self.entries.range(id(0, 0)..=id(u32::MAX, u64::MAX));
+        let entries = all.filter(|(id, _)| id.hook_number().is_none()).flat_map(|(_, entries)| entries);
         let mut staying = entries.filter(|entry| !entry.is_stopping && entry.dying_since().is_none());
         staying.rfind(|entry| entry.container.is_running()).map(|entry| entry.container.id.as_str())
     }
@@ -202,10 +208,11 @@ mod tests {
     }
 
     #[test]
-    fn a_container_that_is_stopping_is_not_joined() {
+    fn a_container_that_is_stopping_or_runs_a_hook_is_not_joined() {
         let vpn: InstanceId = "s.vpn.1.1".parse().unwrap();
         let mut ledger = Ledger::default();
         ledger.note(&vpn, "v", running("v", &[]));
+        ledger.note(&"s.vpn.1.h1".parse().unwrap(), "h", running("h", &[]));
         assert_eq!(ledger.to_join(&vpn.key.stack, &vpn.key.slot.service), Some("v"));
         ledger.update(&vpn, "v", |entry| entry.is_stopping = true);
         assert_eq!(ledger.to_join(&vpn.key.stack, &vpn.key.slot.service), None);

@@ -6,16 +6,16 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use docker::engine::{Method, Payload, escape};
+use docker::frames::{Line, Lines};
 use docker::{Engine, EngineError};
 use http_body_util::BodyExt;
 use hyper::body::Incoming;
 use model::api::{LogLine, LogQuery};
-use model::{InstanceId, StackName};
+use model::{InstanceId, StackName, Timestamp};
 use tokio::sync::mpsc::{self, Receiver, Sender};
 use tokio::task::JoinSet;
 use tokio::time::{sleep, timeout};
 
-use super::frames::{Line, Lines};
 use super::ledger::Container;
 use super::{ContainerDriver, Reach, lock};
 use crate::backoff::Backoff;
@@ -118,7 +118,7 @@ impl Feed {
 
     /// For a container that was removed under us.
     async fn send_kept(&mut self, tail: Option<usize>, lines: &Sender<LogLine>) {
-        let query = LogQuery { services: Vec::new(), instance: Some(self.id.clone()), tail, follow: false };
+        let query = LogQuery { instance: Some(self.id.clone()), tail, ..LogQuery::default() };
         let mut kept = supervisor::logs::read(self.driver.data_dir.clone(), self.id.key.stack.clone(), query);
         let through = self.through;
         while let Some(line) = kept.recv().await {
@@ -131,9 +131,14 @@ impl Feed {
         }
     }
 
-    async fn send_past(&mut self, tail: Option<usize>, lines: Sender<LogLine>) {
+    async fn send_past(&mut self, tail: Option<usize>, since: Option<Timestamp>, lines: Sender<LogLine>) {
         let began = jiff::Timestamp::now().as_nanosecond();
-        if !self.send(&tail.map_or("tail=all".into(), |tail| format!("tail={tail}")), &lines).await {
+        let mut part = tail.map_or("tail=all".into(), |tail| format!("tail={tail}"));
+        if let Some(since) = since {
+            part += &format!("&since={}", since.0 / 1000);
+            self.through = i128::from(since.0) * 1_000_000 - i128::from(since.0 > 0);
+        }
+        if !self.send(&part, &lines).await {
             self.send_kept(tail, &lines).await;
         }
         if !self.has_sent && tail == Some(0) {
@@ -178,10 +183,10 @@ impl ContainerDriver {
         let (claims, mut changes) = (Arc::new(Claims::default()), self.changes());
         let (mut pasts, mut sources) = (JoinSet::new(), Vec::new());
         for mut feed in self.new_feeds(&stack, &query, &claims) {
-            let ((sender, source), tail) = (mpsc::channel(QUEUED_LINES), query.tail);
+            let ((sender, source), tail, since) = (mpsc::channel(QUEUED_LINES), query.tail, query.since);
             sources.push(source);
             pasts.spawn(async move {
-                feed.send_past(tail, sender).await;
+                feed.send_past(tail, since, sender).await;
                 feed
             });
         }

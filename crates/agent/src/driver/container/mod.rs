@@ -8,24 +8,27 @@ mod body;
 mod exec;
 mod files;
 mod follow;
-mod frames;
+mod hook;
+mod hook_exec;
+mod image;
 mod inspect;
 mod ledger;
 mod logs;
+mod one_off;
 mod pid;
 mod remove;
+mod rewrite;
 mod start;
 mod stop;
 mod template;
-mod turns;
+mod tree;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
-use docker::{Connection, Stacks};
+use docker::{Connection, Engine, EngineError, Stacks};
 use ipc::DataDir;
 use model::{InstanceId, SlotKey};
-use store::{Blobs, Vault};
 use tokio::sync::{Semaphore, watch};
 use tokio::time::Instant;
 
@@ -33,9 +36,11 @@ pub use self::ledger::{Ending, Ledger, Life, Reach};
 pub use self::pid::boot_time;
 pub use self::remove::Removal;
 
-use self::files::Files;
 use self::template::Machine;
-use self::turns::Turns;
+use super::files::Files;
+use super::turns::Turns;
+use crate::Supplies;
+use crate::backoff::Backoff;
 
 /// More at once only make each slower, until the engine's answers come too late.
 const STARTS_AT_ONCE: usize = 16;
@@ -45,7 +50,7 @@ const REMOVALS_AT_ONCE: usize = 4;
 pub struct ContainerDriver {
     data_dir: DataDir,
     pub stacks: Stacks,
-    files: Files,
+    pub(super) files: Files,
     machine: Machine,
     ledger: watch::Sender<Ledger>,
     /// Held while an instance's container is made, started or removed.
@@ -64,6 +69,9 @@ pub struct ContainerDriver {
     /// Healthchecks that timed out and could not be killed.
     hung: Mutex<BTreeMap<InstanceId, Vec<String>>>,
     sight: Mutex<pid::Sight>,
+    /// Held while an image is looked for and loaded.
+    image_turns: Turns<String>,
+    images_seen: Mutex<BTreeSet<String>>,
 }
 
 #[derive(Clone, Copy, Default)]
@@ -73,9 +81,9 @@ struct Starting {
 }
 
 impl ContainerDriver {
-    pub fn new(data_dir: DataDir, blobs: Blobs, vault: Vault, stacks: Stacks) -> Arc<Self> {
+    pub fn new(data_dir: DataDir, supplies: Supplies, stacks: Stacks) -> Arc<Self> {
         Arc::new(Self {
-            files: Files::new(data_dir.root().join("containers"), blobs, vault),
+            files: Files::new(data_dir.root().join("containers"), supplies),
             data_dir,
             stacks,
             machine: Machine::this(),
@@ -90,6 +98,8 @@ impl ContainerDriver {
             bridges: Mutex::default(),
             hung: Mutex::default(),
             sight: Mutex::default(),
+            image_turns: Turns::default(),
+            images_seen: Mutex::default(),
         })
     }
 
@@ -132,6 +142,22 @@ impl ContainerDriver {
     fn connection(&self) -> Option<Connection> {
         let is_up = self.ledger().reach == Reach::Up;
         self.stacks.connection().borrow().clone().filter(|_| is_up)
+    }
+
+    /// Tries until the engine has answered.
+    async fn persist<T, F>(&self, id: &InstanceId, attempt: impl Fn(Engine) -> F) -> T
+    where
+        F: Future<Output = Result<T, EngineError>>,
+    {
+        let mut backoff = Backoff::default();
+        loop {
+            match attempt(self.connected().await.engine).await {
+                Ok(answer) => return answer,
+                Err(error) => tracing::warn!("cannot see to {id} yet: {error}"),
+            }
+            self.doubt();
+            tokio::time::sleep(backoff.after_failure()).await;
+        }
     }
 
     async fn connected(&self) -> Connection {

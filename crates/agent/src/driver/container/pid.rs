@@ -48,7 +48,12 @@ impl Process {
         if getpgid(Some(self.pid)) == Ok(self.pid) && kill_process_group(self.pid, Signal::KILL).is_ok() {
             return true;
         }
-        pidfd_send_signal(&self.fd, Signal::KILL).is_ok()
+        self.signal(Signal::KILL)
+    }
+
+    /// Returns whether we were allowed to.
+    pub fn signal(&self, signal: Signal) -> bool {
+        pidfd_send_signal(&self.fd, signal).is_ok()
     }
 }
 

@@ -28,6 +28,11 @@ pub enum Removal {
     Unused,
 }
 
+/// The engine makes unnamed volumes for those of a `pre_start` step's image, and they go with the run.
+pub fn removal_path(id: &InstanceId, container: &str, force: bool) -> String {
+    format!("/containers/{}?force={force}&v={}", escape(container), id.hook_number().is_some())
+}
+
 impl ContainerDriver {
     /// Removes what the instance has at the time of the call, when that holds up no start.
     pub fn remove_soon(
@@ -83,7 +88,7 @@ impl ContainerDriver {
         }
     }
 
-    async fn remove(self: &Arc<Self>, id: &InstanceId, containers: &[String], removal: Removal) {
+    pub(super) async fn remove(self: &Arc<Self>, id: &InstanceId, containers: &[String], removal: Removal) {
         let mut backoff = Backoff::default();
         while let Err(error) = self.try_remove(id, containers, removal).await {
             let pause = backoff.after_failure();
@@ -133,7 +138,7 @@ impl ContainerDriver {
         {
             self.keep_log(engine, id, &started).await?;
         }
-        engine.delete(&format!("/containers/{}?force=1", escape(container))).await?;
+        engine.delete(&removal_path(id, container, true)).await?;
         self.refresh(engine, id, container).await.map(drop)
     }
 
@@ -148,7 +153,7 @@ impl ContainerDriver {
         for container in containers {
             if self.refresh(engine, id, &container).await?.is_some_and(|found| !found.has_started()) {
                 // Without force, since the engine may yet carry out a start that a killed daemon asked for.
-                engine.delete(&format!("/containers/{}", escape(&container))).await?;
+                engine.delete(&removal_path(id, &container, false)).await?;
                 self.refresh(engine, id, &container).await?;
             }
         }

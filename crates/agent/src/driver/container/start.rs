@@ -17,6 +17,7 @@ use tokio::time::{Instant, sleep, timeout};
 use super::body::{Blueprint, FINGERPRINT, Inputs};
 use super::files::Laid;
 use super::inspect::{Inspected, inspect};
+use super::remove::removal_path;
 use super::{ContainerDriver, Ledger, to_the_end};
 use crate::backoff::Backoff;
 use crate::driver::Target;
@@ -26,11 +27,20 @@ const WAIT: Duration = Duration::from_secs(60);
 
 type Joined = BTreeMap<Namespace, String>;
 
-enum Failure {
+pub(super) enum Failure {
     Refused(String),
     /// It should pass by itself. If it does not, this is why the instance could not start.
     Busy(String),
     Unknown(EngineError),
+}
+
+impl Failure {
+    pub(super) fn cause(self) -> String {
+        match self {
+            Self::Refused(cause) | Self::Busy(cause) => cause,
+            Self::Unknown(error) => error.to_string(),
+        }
+    }
 }
 
 impl From<EngineError> for Failure {
@@ -85,6 +95,8 @@ impl ContainerDriver {
             return Ok(());
         }
         let spec = target.launch.container().ok_or_else(|| Failure::Refused("it has no image".into()))?;
+        self.files.supplies.fetch_files(&target.id.key, &spec.files).await.map_err(Failure::Refused)?;
+        self.supply_image(&self.connected().await.engine, &target.id.key, &spec.image).await?;
         self.stacks.ready(&target.id.key.stack, &target.launch).await.map_err(Failure::Refused)?;
         let joined = self.joined(&target.id, spec).await?;
         let connection = self.connected().await;
@@ -131,6 +143,7 @@ impl ContainerDriver {
         let (engine, id) = (&connection.engine, &target.id);
         let Laid { mounts, archive } = self.lay_files(id, spec).await?;
         let plan = Blueprint::draw(&Inputs {
+            inherited: &self.stacks.inherited_volumes(&id.key.stack),
             target,
             spec,
             owner: &connection.owner,
@@ -188,7 +201,7 @@ impl ContainerDriver {
             if found.has_started() || found.label(FINGERPRINT) == Some(&plan.fingerprint) {
                 return Ok(found);
             }
-            let removed = engine.delete(&format!("/containers/{}", escape(&container))).await;
+            let removed = engine.delete(&removal_path(id, &container, false)).await;
             removed.map_err(|error| Failure::Busy(error.to_string()))?;
             self.refresh(engine, id, &container).await.map_err(Failure::Unknown)?;
         }
@@ -209,7 +222,7 @@ impl ContainerDriver {
         found.ok_or_else(|| Failure::Busy("its container was removed as it was made".into()))
     }
 
-    async fn prepare_mounts(&self, id: &InstanceId, plan: &Blueprint) -> Result<(), Failure> {
+    pub(super) async fn prepare_mounts(&self, id: &InstanceId, plan: &Blueprint) -> Result<(), Failure> {
         for volume in &plan.volumes {
             self.stacks.ensure_volume(&id.key.stack, &volume.name, volume).await?;
         }
@@ -245,12 +258,16 @@ impl ContainerDriver {
     }
 }
 
-async fn copy_in(engine: &Engine, container: &str, archive: Vec<u8>) -> Result<(), Failure> {
+/// Unpacks it at `/`. A file that is there is replaced.
+pub async fn copy_in(engine: &Engine, container: &str, archive: Vec<u8>) -> Result<(), EngineError> {
     let path = format!("/containers/{}/archive?path=%2F&noOverwriteDirNonDir=1", escape(container));
     match engine.bytes(Method::PUT, &path, Payload::Tar(archive.into())).await {
-        Err(error) if !error.is_unknown() => Err(Failure::Refused(format!(
-            "only root may mount a config or a secret with an owner, and copying it in failed: {error}"
-        ))),
-        copied => Ok(copied.map(drop)?),
+        Err(EngineError::Answered { status, message }) => Err(EngineError::Answered {
+            status,
+            message: format!(
+                "only root may mount a config or a secret with an owner, and copying it in failed: {message}"
+            ),
+        }),
+        copied => copied.map(drop),
     }
 }

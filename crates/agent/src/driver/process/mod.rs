@@ -3,6 +3,9 @@
 mod bundles;
 mod check;
 mod command;
+mod files;
+mod hook;
+mod one_off;
 mod ports;
 mod trash;
 
@@ -14,49 +17,61 @@ use std::path::Path;
 
 use ipc::DataDir;
 use model::spec::ProcessSpec;
-use store::Blobs;
 use supervisor::Spawn;
 
 pub use check::run_check;
 pub use trash::Trash;
 
 use self::bundles::Bundles;
+use self::files::ProcessFiles;
 use self::ports::Ports;
 use super::Target;
+use super::addresses::Addresses;
+use super::files::Files;
 
 pub struct ProcessDriver {
     data_dir: DataDir,
     base_environment: BTreeMap<String, String>,
     pub bundles: Bundles,
+    pub files: ProcessFiles,
     pub ports: Ports,
+    pub addresses: Addresses,
 }
 
 impl ProcessDriver {
-    pub fn new(data_dir: DataDir, blobs: Blobs) -> Self {
+    pub fn new(data_dir: DataDir, contents: &Files) -> Self {
         Self {
             base_environment: command::base_environment(|name| std::env::var(name).ok()),
-            bundles: Bundles::new(data_dir.bundles(), blobs),
+            bundles: Bundles::new(data_dir.bundles(), contents.supplies.blobs.clone()),
+            files: ProcessFiles::open(&data_dir, contents),
             ports: Ports::new(),
+            addresses: Addresses::default(),
             data_dir,
         }
     }
 
     pub fn prepare(&self, target: &Target) -> Result<BTreeMap<u16, u16>, String> {
-        if target.launch.data {
-            let folder = self.data_dir.slot_data(&target.id.key);
-            create_durably(&folder)
-                .map_err(|error| format!("cannot create {}: {error}", folder.display()))?;
-        }
+        self.create_data_folder(target)?;
         self.ports.assign(&target.id, &target.launch).inspect_err(|_| self.ports.release(&target.id))
+    }
+
+    fn create_data_folder(&self, target: &Target) -> Result<(), String> {
+        if !target.launch.data {
+            return Ok(());
+        }
+        let folder = self.data_dir.slot_data(&target.id.key);
+        create_durably(&folder).map_err(|error| format!("cannot create {}: {error}", folder.display()))
     }
 
     /// `words` in the instance's environment and working folder.
     pub fn spawn(&self, target: &Target, spec: &ProcessSpec, words: &[String]) -> Spawn {
-        let ports = command::port_variables(&target.launch, &target.ports);
+        let mut expanded = command::port_variables(&target.launch, &target.ports);
+        expanded.extend(self.files.variables(&target.id, &spec.files));
         let key = &target.id.key;
+        expanded.extend(self.addresses.variables(&key.stack));
         let mut environment = self.base_environment.clone();
         environment.extend(target.launch.environment.clone());
-        environment.extend(ports.clone());
+        environment.extend(expanded.clone());
         let mut set = |name: &str, value: String| environment.insert(format!("ROLLWRIGHT_{name}"), value);
         set("STACK", key.stack.to_string());
         set("SERVICE", key.slot.service.to_string());
@@ -67,7 +82,7 @@ impl ProcessDriver {
         }
         Spawn {
             instance: target.id.clone(),
-            command: words.iter().map(|word| command::expand(word, &ports)).collect(),
+            command: words.iter().map(|word| command::expand(word, &expanded)).collect(),
             environment,
             working_dir: match &spec.bundle {
                 Some(digest) => self.bundles.path(digest).join(&spec.working_dir),
@@ -98,8 +113,12 @@ mod tests {
     fn an_instance_gets_its_ports_its_names_and_its_data_folder() {
         let root = tempfile::tempdir().unwrap();
         let data_dir = DataDir::new(root.path()).unwrap();
-        let driver = ProcessDriver::new(data_dir.clone(), Blobs::open(&data_dir.blobs()).unwrap());
+        let blobs = store::Blobs::open(&data_dir.blobs()).unwrap();
+        let vault = store::Vault::open(&root.path().join("key")).unwrap();
+        let contents = Files::new(root.path().into(), crate::Supplies::at_hand(blobs, vault));
+        let driver = ProcessDriver::new(data_dir.clone(), &contents);
         let spec = ProcessSpec {
+            files: Vec::new(),
             command: vec!["app".into(), "-p$PORT".into()],
             bundle: None,
             working_dir: "/".into(),

@@ -19,6 +19,8 @@ use rustix::net::{AddressFamily, SocketFlags, SocketType};
 const NODE_PORTS: RangeInclusive<u16> = 30000..=32767;
 /// Each takes a descriptor. Past this, only chance keeps two daemons' picks apart.
 const RESERVATIONS: usize = 256;
+/// Addresses last, so they stay clear of the ports that people publish, as long as there is room.
+const ADDRESSES_FROM: u16 = 61_000;
 const TRIES: usize = 1000;
 
 pub struct Ports {
@@ -65,23 +67,32 @@ impl Ports {
 
     fn pick(&self, id: &InstanceId, published: &BTreeSet<u16>) -> io::Result<u16> {
         let mut held = self.held();
-        for port in std::iter::from_fn(|| fastrand::choice(&self.candidates).copied()).take(TRIES) {
-            if held.ports.contains(&port) || published.contains(&port) {
-                continue;
-            }
-            match reserve(port).and_then(|reservation| try_to_bind(port).map(|()| reservation)) {
-                Ok(reservation) => {
-                    held.add(id, port);
-                    if held.reservations.len() < RESERVATIONS {
-                        held.reservations.push((id.clone(), reservation));
-                    }
-                    return Ok(port);
-                }
-                Err(error) if error.kind() == ErrorKind::AddrInUse => {}
-                Err(error) => return Err(error),
-            }
+        let (port, reservation) =
+            find_free(&self.candidates, |port| held.ports.contains(&port) || published.contains(&port))?;
+        held.add(id, port);
+        if held.reservations.len() < RESERVATIONS {
+            held.reservations.push((id.clone(), reservation));
         }
-        Err(io::Error::other(format!("all {TRIES} that were tried are taken")))
+        Ok(port)
+    }
+
+    /// For a listener of the proxy. It is held until it is [exchanged](Self::exchange).
+    pub fn pick_address(&self) -> io::Result<u16> {
+        let mut held = self.held();
+        let high = &self.candidates[self.candidates.partition_point(|port| *port < ADDRESSES_FROM)..];
+        let is_taken = |port| held.ports.contains(&port);
+        let (port, _) = find_free(high, is_taken).or_else(|_| find_free(&self.candidates, is_taken))?;
+        held.ports.insert(port);
+        Ok(port)
+    }
+
+    /// Of ports that belong to no instance.
+    pub fn exchange(&self, freed: &[u16], kept: &[u16]) {
+        let mut held = self.held();
+        for port in freed {
+            held.ports.remove(port);
+        }
+        held.ports.extend(kept);
     }
 
     pub fn remember(&self, id: &InstanceId, ports: impl Iterator<Item = u16>) {
@@ -111,6 +122,18 @@ impl Held {
         self.ports.insert(port);
         self.by_instance.entry(id.clone()).or_default().push(port);
     }
+}
+
+fn find_free(candidates: &[u16], is_taken: impl Fn(u16) -> bool) -> io::Result<(u16, UnixDatagram)> {
+    let tried = std::iter::from_fn(|| fastrand::choice(candidates).copied()).take(TRIES);
+    for port in tried.filter(|port| !is_taken(*port)) {
+        match reserve(port).and_then(|reservation| try_to_bind(port).map(|()| reservation)) {
+            Ok(reservation) => return Ok((port, reservation)),
+            Err(error) if error.kind() == ErrorKind::AddrInUse => {}
+            Err(error) => return Err(error),
+        }
+    }
+    Err(io::Error::other(format!("all {TRIES} that were tried are taken")))
 }
 
 fn ephemeral_range() -> Option<RangeInclusive<u16>> {
@@ -157,7 +180,12 @@ mod tests {
     use super::*;
 
     fn launch(ports: &[(u16, Option<u16>, Transport, bool)]) -> Launch {
-        let spec = ProcessSpec { command: vec!["app".into()], bundle: None, working_dir: "/".into() };
+        let spec = ProcessSpec {
+            files: Vec::new(),
+            command: vec!["app".into()],
+            bundle: None,
+            working_dir: "/".into(),
+        };
         let port = |&(target, published, transport, host_mode): &(u16, Option<u16>, Transport, bool)| {
             let published = published.map(|port| PortRange { first: port, last: port });
             Port { target, host_ip: None, published, chosen: None, transport, host_mode, app_protocol: None }

@@ -142,6 +142,14 @@ fn contexts(reader: &mut Reader, project: &Project, build: &mut Build) {
 fn secret(reader: &mut Reader, item: &Node, project: &Project, build: &mut Build) -> Option<String> {
     let key = item.text_at("source")?;
     let secret = declared(project, "secrets", key)?;
+    if crate::lower::externals::is_external(secret) {
+        let message = format!("a build cannot use `{key}`, as an external secret never leaves the daemon");
+        return reader.refuse(
+            item,
+            message,
+            "give the build a secret with a `file` or an `environment` variable",
+        );
+    }
     let from = match secret.get("environment") {
         Some(variable) => {
             let value = files::from_environment(reader, project, key, variable)?;

@@ -13,17 +13,30 @@ use crate::{Diagnostics, ImageFacts, ImageRequest, Inputs, Project, PullPolicy, 
 
 const DAY: u64 = 86_400;
 
-/// By service. Nothing is known of any until they are fetched.
+/// Nothing is known of any until they are fetched.
 #[derive(Default)]
 pub struct Images {
-    facts: BTreeMap<String, ImageFacts>,
+    /// By service and `pre_start` step.
+    facts: BTreeMap<(String, Option<usize>), ImageFacts>,
     unknown: ImageFacts,
 }
 
 impl Images {
     pub fn of(&self, service: &str) -> &ImageFacts {
-        self.facts.get(service).unwrap_or(&self.unknown)
+        self.facts.get(&(service.to_owned(), None)).unwrap_or(&self.unknown)
     }
+
+    /// `None` for a `pre_start` step that runs where its service does.
+    pub fn of_step(&self, node: &Node, service: &str, step: usize, project: &Project) -> Option<Image> {
+        let name = step_name(node, service, step, project)?.to_owned();
+        let id = self.facts.get(&(service.to_owned(), Some(step))).and_then(|facts| facts.id.clone());
+        Some(Image { name, id, exposed: Vec::new() })
+    }
+}
+
+fn step_name<'a>(node: &'a Node, service: &str, step: usize, project: &Project) -> Option<&'a str> {
+    let written = said(node.items_at("pre_start").get(step)?, "image")?.text()?;
+    (tagged(written) != tagged(&name(node, service, project))).then_some(written)
 }
 
 pub fn name(node: &Node, service: &str, project: &Project) -> String {
@@ -38,7 +51,8 @@ pub fn image(node: &Node, service: &str, project: &Project, facts: &ImageFacts) 
     Image { name: name(node, service, project), id: facts.id.clone(), exposed: exposed.into_iter().collect() }
 }
 
-/// One for each container service. Builds come first, each after those that it may start from.
+/// One for each container service, and for each step with another image. Builds come first,
+/// each after those that it may start from.
 pub fn requests(project: &Project, diagnostics: &mut Diagnostics) -> Vec<ImageRequest> {
     let needs = |node| {
         let dependencies = Node::entries_at(node, "depends_on").map(|(name, _)| name);
@@ -52,6 +66,7 @@ pub fn requests(project: &Project, diagnostics: &mut Diagnostics) -> Vec<ImageRe
             pull_policy: pull_policy(reader),
             build: build::lower(reader, &name, project),
             service: service.parse().ok()?,
+            step: None,
             name,
         })
     };
@@ -61,8 +76,30 @@ pub fn requests(project: &Project, diagnostics: &mut Diagnostics) -> Vec<ImageRe
     }
     let mut requests: Vec<_> = in_order(project, needs).into_iter().filter_map(request).collect();
     requests.sort_by_key(|request| request.build.is_none());
+    let steps: Vec<_> = requests.iter().flat_map(|request| step_requests(project, request)).collect();
+    requests.extend(steps);
     follow_tags(project, &mut requests);
     requests
+}
+
+/// As in Compose, a step has its service's pull policy, but not its platform, and is never built.
+fn step_requests(project: &Project, own: &ImageRequest) -> Vec<ImageRequest> {
+    let Some(node) = declared(project, "services", own.service.as_str()) else { return Vec::new() };
+    let request = |step| {
+        Some(ImageRequest {
+            service: own.service.clone(),
+            step: Some(step),
+            name: step_name(node, own.service.as_str(), step, project)?.to_owned(),
+            platform: None,
+            pull_policy: if own.pull_policy == PullPolicy::Build {
+                PullPolicy::Missing
+            } else {
+                own.pull_policy
+            },
+            build: None,
+        })
+    };
+    (0..node.items_at("pre_start").len()).filter_map(request).collect()
 }
 
 /// These become arguments of `docker`, where none may pass for an option.
@@ -74,10 +111,17 @@ fn check_words(reader: &mut Reader) {
     };
     for (path, what, hint) in [
         ("image", "an image's name", "write `[REGISTRY/]NAME[:TAG]`, and set any variable in it"),
+        ("pre_start.*.image", "an image's name", "write `[REGISTRY/]NAME[:TAG]`, and set any variable in it"),
         ("build.tags.*", "an image's name", "write `[REGISTRY/]NAME[:TAG]`, and set any variable in it"),
         ("platform", "a platform", "write one such as `linux/amd64`"),
     ] {
-        for node in reader.node.select(path) {
+        // A step's image that has no key is a copy of the service's.
+        for node in reader
+            .node
+            .select(path)
+            .into_iter()
+            .filter(|node| node.key.is_some() || !path.starts_with("pre_start"))
+        {
             if node.text().is_some_and(|text| !text.is_empty() && !is_word(text)) {
                 reader.diagnostics.error(node.place(), format!("{} is not {what}", node.quoted()), hint);
             }
@@ -132,12 +176,16 @@ pub fn fetch(
     inputs: &mut dyn Inputs,
     diagnostics: &mut Diagnostics,
 ) -> Images {
+    if requests.is_empty() {
+        return Images::default();
+    }
     let (mut images, mut answers) = (Images::default(), inputs.images(requests).into_iter());
     for request in requests {
         let service = request.service.as_str();
         let node = declared(project, "services", service).unwrap_or(&project.root);
+        let node = request.step.and_then(|step| node.items_at("pre_start").get(step)).unwrap_or(node);
         match answers.next().unwrap_or_else(|| Err("there is no answer about this image".to_owned())) {
-            Ok(facts) => drop(images.facts.insert(service.to_owned(), facts)),
+            Ok(facts) => drop(images.facts.insert((service.to_owned(), request.step), facts)),
             Err(cause) => report(node, request, cause, diagnostics),
         }
     }

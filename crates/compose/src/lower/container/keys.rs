@@ -39,6 +39,7 @@ const SERVICE_KEYS: &[Row] = &[
          mem_swappiness memswap_limit oom_kill_disable oom_score_adj pids_limit shm_size storage_opt ulimits",
     ),
     (Honoured, "", "tmpfs volumes_from"),
+    (Honoured, "", "pre_start post_start pre_stop"),
     (
         Honoured,
         "blkio_config",
@@ -64,7 +65,7 @@ const SERVICE_KEYS: &[Row] = &[
     (
         Honoured,
         "deploy.resources",
-        "limits.cpus limits.memory limits.pids reservations.memory reservations.devices",
+        "limits.cpus limits.memory limits.pids reservations.cpus reservations.memory reservations.devices",
     ),
     (Honoured, "devices.*", "source target permissions"),
     (Honoured, "gpus.*", "driver count device_ids capabilities options"),
@@ -85,16 +86,17 @@ const SERVICE_KEYS: &[Row] = &[
     (Ignored("this build does not pass it to the engine"), "networks.*", "driver_opts link_local_ips"),
     (
         Ignored(
-            "only Swarm's API shows them; a tool that reads containers, such as a router, needs `labels`",
+            "only Swarm's API shows them, so no router, cron scheduler or metrics discovery acts on them; a tool \
+             that reads containers needs `labels`",
         ),
         "deploy",
         "labels",
     ),
     (Ignored("a service's name always resolves to one address, as with `vip`"), "deploy", "endpoint_mode"),
     (
-        Ignored("it only guides the choice of a machine, and there is one"),
+        Ignored("nodes have no such resources; use a node label and a constraint"),
         "deploy.resources.reservations",
-        "cpus generic_resources",
+        "generic_resources",
     ),
     (
         Ignored("a starting instance is probed at once, and then less and less often"),
@@ -103,11 +105,6 @@ const SERVICE_KEYS: &[Row] = &[
     ),
     (Ignored("set it on the Dockerfile's `RUN --mount`"), "build.secrets.*", "uid gid mode"),
     (Ignored("label the volume under `volumes` at the top of the file"), "volumes.*", "volume.labels"),
-    (
-        Refused("this build runs no lifecycle hooks; use a job and `depends_on`, or a wrapper script"),
-        "",
-        "pre_start post_start pre_stop",
-    ),
     (Refused("this build starts no providers or models"), "", "provider models"),
     (Refused("Linux has only the `default` isolation"), "", "isolation"),
     (
@@ -134,20 +131,17 @@ const TOP_KEYS: &[Row] = &[
         "driver options config.*.subnet config.*.ip_range config.*.gateway config.*.aux_addresses",
     ),
     (Honoured, "volumes.*", "name external driver driver_opts labels"),
-    (Honoured, "configs.*", "name file content environment template_driver"),
-    (Honoured, "secrets.*", "name file environment template_driver"),
+    (Honoured, "configs.*", "name external file content environment template_driver"),
+    (Honoured, "secrets.*", "name external file environment template_driver"),
     (Ignored(NEWER_ENGINE), "networks.*", "enable_ipv4"),
     (Ignored(SWARM_LABELS), "configs.*", "labels"),
     (Ignored(SWARM_LABELS), "secrets.*", "labels"),
     (
-        Refused("this build has no store of configs; give this one a `file`, `content` or `environment`"),
-        "configs.*",
-        "external",
-    ),
-    (
-        Refused("this build has no store of secrets; give this one a `file` or an `environment` variable"),
+        Refused(
+            "no plugin is asked for secrets; store this one with `secret create`, and mark it `external`",
+        ),
         "secrets.*",
-        "external driver driver_opts",
+        "driver driver_opts",
     ),
     (Refused("this build starts no providers or models"), "", "models"),
 ];
@@ -165,7 +159,13 @@ pub fn report(service: &Node, root: &Node, diagnostics: &mut Diagnostics) {
         let asks = |node: &Node| asks_for_something(&path, node);
         treatment.report(service, &path, "for a container", asks, diagnostics);
     }
-    for (kind, key, _) in consistency::references(service) {
+    report_resources(service, root, &["networks", "volumes", "configs", "secrets"], diagnostics);
+}
+
+/// Reports the keys of what the service uses of these `kinds` at the top of the file.
+pub fn report_resources(service: &Node, root: &Node, kinds: &[&str], diagnostics: &mut Diagnostics) {
+    let references = consistency::references(service).into_iter();
+    for (kind, key, _) in references.filter(|(kind, ..)| kinds.contains(kind)) {
         let Some(resource) = root.get(kind).and_then(|all| all.get(key)) else { continue };
         let (parent, whom) = (format!("{kind}.*."), format!("for `{kind}.{key}`"));
         for (treatment, path) in paths(TOP_KEYS) {
@@ -179,6 +179,8 @@ pub fn report(service: &Node, root: &Node, diagnostics: &mut Diagnostics) {
 /// Whether the value asks for more than a container has anyway.
 fn asks_for_something(path: &str, node: &Node) -> bool {
     match (path, node.text()) {
+        // Traefik's have messages of their own.
+        ("deploy.labels", _) => node.entries().any(|(name, _)| !model::traefik::is_label(name)),
         ("enable_ipv4", _) => node.is_blank(),
         ("deploy.endpoint_mode", Some("vip"))
         | ("isolation", Some("default"))

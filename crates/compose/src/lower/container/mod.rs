@@ -1,23 +1,25 @@
 //! The part of a service that is particular to `driver: docker`.
 
 mod build;
-mod engine;
-pub mod files;
+pub mod engine;
+mod file_mounts;
 pub mod images;
-mod keys;
+pub mod keys;
 pub mod mounts;
 pub mod namespaces;
 mod networks;
-mod placement;
 mod resources;
 mod settings;
+mod traefik;
 
 use std::collections::BTreeSet;
 
 use model::container::ContainerSpec;
 
-use self::files::Files;
+pub use self::networks::overlays;
+use super::files::Files;
 use super::read::Reader;
+use super::{files, hooks};
 use crate::tree::Node;
 use crate::{ImageFacts, Project};
 
@@ -30,7 +32,7 @@ pub fn lower(
     files: &mut Files,
 ) -> ContainerSpec {
     keys::report(reader.node, &project.root, reader.diagnostics);
-    placement::check(reader);
+    check_working_dirs(reader);
     if let Some(data) = reader.node.at("x-rollwright.data").filter(|data| data.bool() == Some(true)) {
         let hint = "mount a volume instead; an anonymous one belongs to its slot";
         reader.diagnostics.error(data.key_span(), "only a process can have `data`", hint);
@@ -46,8 +48,20 @@ pub fn lower(
         is_joined: false,
     };
     namespaces::share(reader, name, project, &mut container);
-    files::mount(reader, project, files, &mut container);
+    file_mounts::mount(reader, project, files, &mut container);
+    traefik::check(reader, project, files);
     container
+}
+
+/// The service's own, and its hooks'.
+fn check_working_dirs(reader: &mut Reader) {
+    let owners = [reader.node].into_iter().chain(hooks::written(reader.node));
+    for folder in owners.filter_map(|owner| engine::said(owner, "working_dir")) {
+        if folder.text().is_some_and(|folder| !folder.starts_with('/')) {
+            let message = "a container's `working_dir` must be absolute";
+            reader.diagnostics.error(folder.place(), message, "start it with `/`");
+        }
+    }
 }
 
 fn container_name(reader: &mut Reader, service: &str, project: &Project) -> Option<String> {
@@ -73,7 +87,7 @@ fn containers(project: &Project) -> impl Iterator<Item = (&str, &Node)> {
 }
 
 /// An entry of `services`, `networks` or the like. Names may hold dots, so `Node::at` will not do.
-fn declared<'a>(project: &'a Project, kind: &str, key: &str) -> Option<&'a Node> {
+pub fn declared<'a>(project: &'a Project, kind: &str, key: &str) -> Option<&'a Node> {
     project.root.get(kind)?.get(key)
 }
 

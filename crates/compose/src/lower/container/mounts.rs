@@ -1,8 +1,6 @@
 //! Volumes and binds.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::io::ErrorKind;
-use std::os::unix::fs::FileTypeExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -16,7 +14,7 @@ use super::{declared, files, in_order};
 use crate::lower::is_process;
 use crate::lower::read::Reader;
 use crate::tree::Node;
-use crate::{Inputs, Project, paths};
+use crate::{Entry, Inputs, Project, paths, server};
 
 /// The service's own mounts, but for those of type `tmpfs`, which are settings.
 pub fn lower(reader: &mut Reader, project: &Project) -> Vec<Mount> {
@@ -30,7 +28,7 @@ fn mount(reader: &mut Reader, node: &Node, project: &Project) -> Option<Mount> {
     let no_copy = node.bool_at("volume.nocopy") == Some(true);
     let source = match (kind, said(node, "source").and_then(Node::text)) {
         ("tmpfs", _) | ("bind", None) => return None,
-        ("bind", Some(path)) => bind(reader, node, path)?,
+        ("bind", Some(path)) => bind(reader, node, path, project)?,
         ("volume", None) => Source::Anonymous { owner: None, no_copy },
         ("volume", Some(key)) => Source::Volume { volume: volume(reader, key, project)?, no_copy },
         _ => {
@@ -75,6 +73,11 @@ fn clean(path: &str) -> String {
 fn volume(reader: &mut Reader, key: &str, project: &Project) -> Option<Resource> {
     let node = declared(project, "volumes", key)?;
     engine::refuse_our_labels(node, reader.diagnostics);
+    if let Some(device) =
+        node.at("driver_opts.device").filter(|device| device.text().is_some_and(server::is_unplaced))
+    {
+        return refuse_unplaced(reader, device);
+    }
     let fields = [("driver", "Driver"), ("driver_opts", "DriverOpts"), ("labels", "Labels")];
     Some(Resource {
         name: engine::name(node, key, project),
@@ -84,27 +87,44 @@ fn volume(reader: &mut Reader, key: &str, project: &Project) -> Option<Resource>
     })
 }
 
-fn bind(reader: &mut Reader, node: &Node, text: &str) -> Option<Source> {
+/// The engine would make an empty folder of it, in which a database would start afresh.
+fn refuse_unplaced<T>(reader: &mut Reader, path: &Node) -> Option<T> {
+    reader.refuse(
+        path,
+        "this path is in the project's folder here, but a bind mount is a path on the server",
+        "say where that folder is on the server with --server-directory, or write the server's path from `/`; \
+         a file under `configs` is sent from here",
+    )
+}
+
+fn bind(reader: &mut Reader, node: &Node, text: &str, project: &Project) -> Option<Source> {
     let (path, source) = (PathBuf::from(text), node.get("source")?);
-    if !path.is_absolute() {
+    if server::is_unplaced(text) {
+        return refuse_unplaced(reader, source);
+    } else if !path.is_absolute() {
         let message = format!("{} is not a path on a Linux host", source.quoted());
         return reader.refuse(source, message, "write it relative to the project folder, or from `/`");
     }
     let create = node.bool_at("bind.create_host_path") != Some(false);
-    let found = path.metadata();
-    let is_missing = found.as_ref().is_err_and(|error| error.kind() == ErrorKind::NotFound);
+    let found = Entry::on(project.server.as_ref(), &path);
+    let is_missing = found == Entry::Missing;
+    if is_missing && create && project.server.is_some() && !text.contains("{{") {
+        reader.diagnostics.warn(
+            source.place(),
+            format!("the server has no {}, so it gets an empty folder there", source.quoted()),
+            "nothing is copied for a bind mount: copy it there first, or send a file under `configs`",
+        );
+    }
     if is_missing && !create && !text.contains("{{") {
         let message = format!("cannot bind {}: no such file or folder", source.quoted());
         return reader.refuse(source, message, "create it, or remove `create_host_path: false`");
     }
     let is_named_socket = path.extension().is_some_and(|extension| extension == "sock");
     let is_socket = match found {
+        Entry::Socket => true,
+        Entry::Folder | Entry::File => false,
         // The engine makes an empty folder of a missing socket, which must not read as a change.
-        Ok(found) if found.is_dir() => {
-            is_named_socket && path.read_dir().is_ok_and(|mut entries| entries.next().is_none())
-        }
-        Ok(found) => found.file_type().is_socket(),
-        Err(_) => is_named_socket,
+        Entry::EmptyFolder | Entry::Missing | Entry::Unknown => is_named_socket,
     };
     let modes = ["private", "rprivate", "shared", "rshared", "slave", "rslave"].map(|mode| (mode, mode));
     let propagation = Reader { node, diagnostics: reader.diagnostics }.choice("bind.propagation", &modes);
@@ -182,17 +202,22 @@ fn inherited(spec: &StackSpec, text: &str) -> Option<Vec<Mount>> {
     Some(mounts)
 }
 
+/// `None` for anything but a file whose edits are worth telling.
+pub fn read_bound_file(path: &Path) -> Option<Vec<u8>> {
+    // The kernel's files look regular, but change by themselves.
+    let is_kernels = ["/proc", "/sys", "/dev"].iter().any(|root| path.starts_with(root));
+    (path.is_file() && !is_kernels).then(|| files::read(path))?.ok()
+}
+
 /// Hashes the files that are bound read-only, so that a later edit shows as drift.
-pub fn hash_bound_files(spec: &mut StackSpec, inputs: &mut dyn Inputs) {
+pub fn hash_bound_files(spec: &mut StackSpec, project: &Project, inputs: &mut dyn Inputs) {
     let mut hashed: BTreeMap<PathBuf, Option<Digest>> = BTreeMap::new();
     for service in spec.services.values_mut() {
         for mount in service.launch.container().iter().flat_map(|container| &container.mounts) {
             let (Source::Bind { path, .. }, true) = (&mount.source, mount.read_only) else { continue };
-            // The kernel's files look regular, but change by themselves.
-            let is_kernels = ["/proc", "/sys", "/dev"].iter().any(|root| path.starts_with(root));
-            let digest = hashed.entry(path.clone()).or_insert_with(|| {
-                let bytes = (path.is_file() && !is_kernels).then(|| files::read(path))?.ok()?;
-                Some(inputs.digest(&bytes))
+            let digest = hashed.entry(path.clone()).or_insert_with(|| match &project.server {
+                Some(server) => server.files.digest(path),
+                None => Some(inputs.digest(&read_bound_file(path)?)),
             });
             service.bound_files.extend(digest.clone().map(|digest| (path.clone(), digest)));
         }

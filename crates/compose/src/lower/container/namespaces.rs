@@ -10,6 +10,7 @@ use serde_json::json;
 use super::engine::said;
 use super::{containers, declared, networks};
 use crate::Project;
+use crate::lower::canary;
 use crate::lower::is_process;
 use crate::lower::read::Reader;
 use crate::tree::Node;
@@ -149,6 +150,9 @@ pub fn discard_ports(reader: &mut Reader, launch: &mut Launch) {
         }
         _ => return,
     };
+    if let Some(port) = reader.node.at(canary::PREVIEW_PORT) {
+        reader.diagnostics.error(port.key_span(), format!("there can be no preview port {why}"), "remove it");
+    }
     launch.ports.clear();
     for (key, node) in keys.iter().filter_map(|key| Some((key, said(reader.node, key)?))) {
         reader.diagnostics.warn(node.key_span(), format!("`{key}` is ignored {why}"), hint);

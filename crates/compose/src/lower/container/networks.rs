@@ -1,9 +1,11 @@
 //! `networks` and `network_mode`.
 
 use std::cmp::Reverse;
+use std::collections::BTreeSet;
 use std::str::FromStr;
 
 use model::container::{Attachment, Networking, Resource};
+use model::spec::Launch;
 use serde_json::{Map, Value, json};
 
 use super::declared;
@@ -59,6 +61,14 @@ pub fn lower(reader: &mut Reader, project: &Project) -> Networking {
         attachments.push(attachment(reader, network, node));
     }
     Networking::Networks(attachments)
+}
+
+/// The keys of the launch's own networks that have `driver: overlay`.
+pub fn overlays(project: &Project, launch: &Launch) -> BTreeSet<String> {
+    let networks = launch.container().into_iter().flat_map(|it| it.attachments()).map(|it| &it.network);
+    let driver = |network: &Resource| declared(project, "networks", &network.key)?.text_at("driver");
+    let is_overlay = |network: &&Resource| !network.external && driver(network) == Some("overlay");
+    networks.filter(is_overlay).map(|network| network.key.clone()).collect()
 }
 
 fn built_in(name: &str) -> Option<Networking> {

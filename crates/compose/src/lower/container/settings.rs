@@ -95,12 +95,6 @@ pub fn lower(reader: &mut Reader, project: &Project) -> BTreeMap<String, Value> 
     security(reader, &project.folder, &mut settings);
     resources::lower(reader, &mut settings);
     engine::refuse_our_labels(service, reader.diagnostics);
-    if let Some(folder) = said(service, "working_dir")
-        && folder.text().is_some_and(|folder| !folder.starts_with('/'))
-    {
-        let message = "a container's `working_dir` must be absolute";
-        reader.diagnostics.error(folder.place(), message, "start it with `/`");
-    }
     settings.0
 }
 

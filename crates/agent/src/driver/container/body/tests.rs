@@ -46,6 +46,7 @@ fn draw(instance: &str, launch: Launch) -> Blueprint {
             .map(|(namespace, service)| (*namespace, format!("id-{service}")))
             .collect(),
         files: &[],
+        inherited: &BTreeMap::new(),
     })
 }
 
@@ -98,10 +99,12 @@ fn names_are_links_beside_an_anchor_and_aliases_at_a_fixed_address() {
     let plan =
         draw("shop.web.1.1", launch(ContainerSpec { name: Some("mine".into()), networking, ..spec() }));
     assert_eq!(plan.body["HostConfig"]["NetworkMode"], "front");
-    let first = json!({"front": {"Links": ["db:sql", "mine:web", "mine:www"]}});
+    let tasks = ["tasks.web", "tasks.www", "tasks.shop_web"];
+    let first = json!({"front": {"Links": ["db:sql", "mine:web", "mine:www"], "Aliases": tasks}});
     assert_eq!(plan.body["NetworkingConfig"]["EndpointsConfig"], first);
     let addresses = json!({"IPv4Address": "10.0.0.9", "IPv6Address": null});
-    let second = json!({"Links": ["db:sql"], "Aliases": ["web", "www"], "IPAMConfig": addresses});
+    let aliases = [["web", "www", "shop_web"], tasks].concat();
+    let second = json!({"Links": ["db:sql"], "Aliases": aliases, "IPAMConfig": addresses});
     assert_eq!(plan.networks, [("back".to_owned(), second)]);
 }
 
@@ -176,4 +179,24 @@ fn the_fingerprint_changes_with_the_launch_and_not_otherwise() {
     let print = |stop_signal| draw("s.a.1.1", Launch { stop_signal, ..launch(spec()) }).fingerprint;
     assert_eq!(print(15), print(15));
     assert_ne!(print(15), print(2));
+}
+
+#[test]
+fn a_hook_has_none_of_the_names_addresses_and_labels_of_its_service() {
+    let attachment = Attachment {
+        network: resource("front"),
+        aliases: vec!["www".into()],
+        links: vec!["db:sql".into()],
+        ipv4_address: Some([10, 0, 0, 9].into()),
+        ipv6_address: None,
+    };
+    let settings = [("labels".to_owned(), json!({"Labels": {"route": "here"}}))].into();
+    let mut launch =
+        launch(ContainerSpec { settings, networking: Networking::Networks(vec![attachment]), ..spec() });
+    launch.environment.insert("ROUTE".into(), r#"{{index .Service.Labels "route"}}"#.into());
+    let Blueprint { name, body, .. } = draw("shop.web.2.h7", launch);
+    assert_eq!(body["NetworkingConfig"]["EndpointsConfig"], json!({"front": {"Links": ["db:sql"]}}));
+    assert_eq!((&*name, &body["Labels"]["route"]), ("shop.web.2.h7", &Value::Null));
+    assert_eq!(body["Labels"]["traefik.enable"], "false");
+    assert!(body["Env"].as_array().unwrap().contains(&"ROUTE=here".into()));
 }

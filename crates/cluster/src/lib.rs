@@ -1,0 +1,29 @@
+//! Trust between machines, and the link from a manager to a node.
+//!
+//! `found` or `join` gives a machine its identity. From then on its daemon holds a `Member`.
+
+mod authority;
+mod backoff;
+mod certificate;
+mod dial;
+mod forward;
+mod http;
+mod join;
+mod link;
+mod member;
+mod office;
+mod renewal;
+mod rights;
+mod server;
+mod stored;
+mod token;
+mod tokens;
+mod trust;
+mod wire;
+
+pub use authority::{check_lifetime, found};
+pub use dial::{DialError, Pinned, Secured, address};
+pub use join::{JoinRequest, Joined, Listing, join};
+pub use member::{LinkState, Member};
+pub use office::{Lead, Term};
+pub use token::{InvalidToken, NewToken, Token, TokenRequest, TokenRole, TokenSummary};

@@ -1,0 +1,86 @@
+//! What a client's token allows. A route that is not listed needs a manager's own socket.
+
+use axum::http::Method;
+
+use crate::TokenRole;
+
+/// With `GET`. They change nothing and show no secret. `*` is one segment.
+const READ: &[&str] = &[
+    "/v1/daemon",
+    "/v1/cluster",
+    "/v1/nodes",
+    "/v1/nodes/*",
+    "/v1/secrets",
+    "/v1/configs",
+    "/v1/stacks",
+    "/v1/stacks/*",
+    "/v1/stacks/*/history",
+    "/v1/stacks/*/events",
+    "/v1/stacks/*/logs",
+    "/v1/stacks/*/one-offs",
+    "/v1/stacks/*/rollouts/*/progress",
+    "/v1/stacks/*/slots/*/*",
+];
+
+/// With any method, beside all that may be read. `**` is the rest of the path.
+const DEPLOY: &[&str] = &["/v1/stacks/**", "/v1/blobs/*", "/v1/images/*", "/v1/secrets/*", "/v1/configs/*"];
+
+pub(crate) fn allows(role: TokenRole, method: &Method, path: &str) -> bool {
+    let is_in = |routes: &[&str]| routes.iter().any(|route| matches(route, path));
+    let reads = method == Method::GET && is_in(READ);
+    match role {
+        TokenRole::Read => reads,
+        TokenRole::Deploy => reads || is_in(DEPLOY),
+        TokenRole::Agent | TokenRole::Manager => false,
+    }
+}
+
+/// Like the router, it neither decodes nor tidies the path.
+fn matches(route: &str, path: &str) -> bool {
+    let mut segments = path.split('/');
+    for wanted in route.split('/') {
+        match segments.next() {
+            Some(_) if wanted == "**" => return true,
+            Some(segment) if wanted == "*" || wanted == segment => {}
+            _ => return false,
+        }
+    }
+    segments.next().is_none()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn each_role_gets_its_routes_and_no_other() {
+        for (request, read, deploy) in [
+            ("GET /v1/stacks", true, true),
+            ("GET /v1/stacks/shop/logs", true, true),
+            ("GET /v1/stacks/shop/slots/web/1", true, true),
+            ("GET /v1/nodes", true, true),
+            ("GET /v1/stacks/shop/new-route", false, true),
+            ("POST /v1/stacks/shop/plan", false, true),
+            ("DELETE /v1/stacks/shop", false, true),
+            ("POST /v1/stacks/shop/instances/b/shop.web.1.1/exec", false, true),
+            ("POST /v1/stacks/shop/instances/b/shop.web.1.1/archive/get", false, true),
+            ("PUT /v1/images/00", false, true),
+            ("GET /v1/supply/shop/web/1/blobs/00", false, false),
+            ("HEAD /v1/blobs/00", false, true),
+            ("POST /v1/secrets/key", false, true),
+            ("GET /v1/cluster/tokens", false, false),
+            ("POST /v1/cluster/tokens", false, false),
+            ("GET /v1/cluster/backup", false, false),
+            ("DELETE /v1/nodes/a", false, false),
+            ("POST /v1/nodes/a/drain", false, false),
+            ("POST /v1/daemon/stop", false, false),
+            ("POST /v1/daemon/upgrade", false, false),
+            ("POST /v1/daemon/move", false, false),
+            ("GET /v1/stacksx/shop", false, false),
+        ] {
+            let (method, path) = request.split_once(' ').unwrap();
+            let allowed = TokenRole::ALL.map(|role| allows(role, &method.parse().unwrap(), path));
+            assert_eq!(allowed, [false, false, read, deploy], "{request}");
+        }
+    }
+}

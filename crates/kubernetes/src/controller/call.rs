@@ -1,0 +1,82 @@
+//! One call to the API server, which ends in bounded time, and the wait before the next try.
+
+use std::time::Duration;
+
+use crate::client;
+
+const TIMEOUT: Duration = Duration::from_secs(30);
+
+#[derive(Debug, thiserror::Error)]
+pub enum Failure {
+    /// What was decided on has changed since.
+    #[error("it was changed meanwhile")]
+    Conflict,
+    #[error("{0}")]
+    NotFound(String),
+    /// Trying again will not help until a person has acted.
+    #[error("{0}")]
+    Refused(String),
+    #[error("{0}")]
+    Other(String),
+}
+
+impl From<kube::Error> for Failure {
+    fn from(error: kube::Error) -> Self {
+        match client::status_code(&error) {
+            Some(409) => Self::Conflict,
+            Some(404) => Self::NotFound(client::describe(&error)),
+            Some(400 | 403 | 413 | 422) => Self::Refused(client::describe(&error)),
+            _ => Self::Other(client::describe(&error)),
+        }
+    }
+}
+
+pub async fn call<T>(request: impl Future<Output = Result<T, kube::Error>>) -> Result<T, Failure> {
+    call_within(TIMEOUT, request).await
+}
+
+pub async fn call_within<T>(
+    limit: Duration,
+    request: impl Future<Output = Result<T, kube::Error>>,
+) -> Result<T, Failure> {
+    let late = |_| Failure::Other(format!("the API server did not answer within {limit:.1?}"));
+    Ok(tokio::time::timeout(limit, request).await.map_err(late)??)
+}
+
+/// Doubles from 50 ms to 10 s, with jitter so that those who failed together do not return together.
+#[derive(Debug, Default)]
+pub struct Backoff {
+    failures: u32,
+}
+
+impl Backoff {
+    pub fn fail(&mut self) -> Duration {
+        let longest = (50 << self.failures.min(8)).min(10_000);
+        self.failures = self.failures.saturating_add(1);
+        Duration::from_millis(fastrand::u64(longest / 2..=longest))
+    }
+
+    pub fn reset(&mut self) {
+        self.failures = 0;
+    }
+}
+
+/// Logs a failure that repeats only once.
+#[derive(Debug, Default)]
+pub struct Complaint(Option<String>);
+
+impl Complaint {
+    /// Whether it is new.
+    pub fn make(&mut self, text: String) -> bool {
+        let is_new = self.0.as_ref() != Some(&text);
+        if is_new {
+            tracing::warn!("{text}");
+            self.0 = Some(text);
+        }
+        is_new
+    }
+
+    pub fn withdraw(&mut self) {
+        self.0 = None;
+    }
+}

@@ -1,0 +1,85 @@
+//! A canary beside its baseline.
+
+use serde::{Deserialize, Serialize};
+
+use crate::RevisionNumber;
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct CanaryStatus {
+    /// Counts from 1. `None` once the steps are over.
+    pub step: Option<u32>,
+    pub steps: u32,
+    /// Whether it waits for `promote`.
+    pub held: bool,
+    /// The fraction of the requests that the canary gets now.
+    pub traffic: f64,
+    pub baseline: SideStatus,
+    pub canary: SideStatus,
+    pub verdict: Verdict,
+    /// The numbers behind the verdict, or why there are none.
+    pub reason: String,
+    pub checks: Vec<CheckStatus>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct SideStatus {
+    pub revision: RevisionNumber,
+    /// Ready instances.
+    pub ready: u32,
+    pub requests: u64,
+    pub errors: u64,
+    pub slow: u64,
+    pub p50_ms: Option<f64>,
+    pub p99_ms: Option<f64>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Verdict {
+    Worse,
+    /// Only while it is still watched.
+    Suspicious,
+    NoHarmSeen,
+    NotEnoughEvidence,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct CheckStatus {
+    pub name: String,
+    pub state: CheckState,
+    pub detail: Option<String>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum CheckState {
+    Pending,
+    Passed,
+    Failed,
+    NoAnswer,
+}
+
+/// For `plan`.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct CanaryPlan {
+    /// "1 slot with 25% of the traffic, for 5 s"
+    pub steps: Vec<String>,
+    /// Why its requests cannot be judged, if they cannot: "it has no TCP port".
+    pub unjudged: Option<String>,
+    pub checks: Vec<String>,
+    /// "port 8081", "header x-preview"
+    pub previews: Vec<String>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct PromoteRequest {
+    /// Chosen by the client, so that a request sent twice passes one step.
+    #[serde(default)]
+    pub request: Option<String>,
+    /// Empty is all.
+    #[serde(default)]
+    pub services: Vec<crate::ServiceName>,
+    /// Skips the remaining steps too.
+    #[serde(default)]
+    pub all: bool,
+}

@@ -1,0 +1,102 @@
+//! Network namespaces on a bridge that leads nowhere else. They end with the last process in them.
+
+use std::fs::File;
+use std::net::Ipv4Addr;
+use std::os::fd::{AsFd, AsRawFd};
+use std::os::unix::process::CommandExt;
+use std::process::Command;
+use std::sync::Arc;
+use std::sync::atomic::AtomicU8;
+use std::sync::atomic::Ordering::Relaxed;
+use std::thread;
+
+use rustix::thread::{LinkNameSpaceType, UnshareFlags, move_into_link_name_space, unshare_unsafe};
+
+pub struct Lan {
+    last_host: AtomicU8,
+}
+
+#[derive(Clone)]
+pub struct Host {
+    pub address: Ipv4Addr,
+    namespace: Arc<File>,
+}
+
+/// Moves the calling thread, and so every thread and command that it starts, into a new network namespace.
+pub fn isolate() {
+    // SAFETY: only unsharing the table of descriptors is unsafe.
+    unsafe { unshare_unsafe(UnshareFlags::NEWNET) }.unwrap();
+    ip("link set lo up");
+}
+
+#[track_caller]
+fn ip(line: &str) {
+    let output = Command::new("ip").args(line.split(' ')).output().unwrap();
+    assert!(output.status.success(), "ip {line}: {}", String::from_utf8_lossy(&output.stderr));
+}
+
+/// From a range that is set aside for tests of networks.
+fn address(number: u8) -> Ipv4Addr {
+    Ipv4Addr::new(198, 18, 0, number)
+}
+
+impl Lan {
+    /// [Isolates](isolate) the calling thread, which is from then on the world outside the hosts.
+    pub fn new() -> Self {
+        isolate();
+        // Else the bridge takes the address of one of its ports, and changes it as they come and go.
+        ip("link add lan address 02:00:00:00:00:01 type bridge");
+        ip(&format!("address add {}/24 dev lan", address(1)));
+        ip("link set lan up");
+        Self { last_host: AtomicU8::new(1) }
+    }
+
+    pub fn add_host(&self) -> Host {
+        let make = || {
+            isolate();
+            File::open("/proc/thread-self/ns/net").unwrap()
+        };
+        let namespace = Arc::new(thread::spawn(make).join().unwrap());
+        let host = Host { address: address(self.last_host.fetch_add(1, Relaxed) + 1), namespace };
+        let path = format!("/proc/{}/fd/{}", std::process::id(), host.namespace.as_raw_fd());
+        ip(&format!("link add {} up master lan type veth peer name eth0 netns {path}", host.cable()));
+        host.within(|| {
+            ip(&format!("address add {}/24 dev eth0", host.address));
+            ip("link set eth0 up");
+        });
+        host
+    }
+}
+
+impl Host {
+    fn cable(&self) -> String {
+        format!("host{}", self.address.octets()[3])
+    }
+
+    /// Its packets vanish, with no word to either end.
+    pub fn cut_off(&self) {
+        ip(&format!("link set {} nomaster", self.cable()));
+    }
+
+    pub fn reconnect(&self) {
+        ip(&format!("link set {} master lan", self.cable()));
+    }
+
+    fn enter(&self) -> std::io::Result<()> {
+        Ok(move_into_link_name_space(self.namespace.as_fd(), Some(LinkNameSpaceType::Network))?)
+    }
+
+    pub fn within<T: Send>(&self, work: impl FnOnce() -> T + Send) -> T {
+        let work = || {
+            self.enter().unwrap();
+            work()
+        };
+        thread::scope(|scope| scope.spawn(work).join().unwrap())
+    }
+
+    pub fn confine(&self, command: &mut Command) {
+        let host = self.clone();
+        // SAFETY: it makes one system call, and allocates nothing.
+        unsafe { command.pre_exec(move || host.enter()) };
+    }
+}
