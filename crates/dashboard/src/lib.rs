@@ -1,0 +1,1 @@
+//! The dashboard: web pages over the API's types.
