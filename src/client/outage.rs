@@ -1,10 +1,9 @@
 //! Riding out a daemon that is killed, restarted or upgraded.
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use model::Millis;
 use model::api::ApiError;
-use tokio::time::Instant;
 
 use super::ClientError;
 use crate::output::Output;
@@ -34,14 +33,24 @@ impl Outage {
 
     /// Returns when it is time to try again, or with the error if it is no use.
     pub async fn bear(&mut self, error: ClientError, mention: impl FnOnce()) -> Result<(), ClientError> {
+        tokio::time::sleep(self.pause_after(error, Instant::now(), mention)?).await;
+        Ok(())
+    }
+
+    fn pause_after(
+        &mut self,
+        error: ClientError,
+        now: Instant,
+        mention: impl FnOnce(),
+    ) -> Result<Duration, ClientError> {
         if !error.is_transient() {
             return Err(error);
         }
-        let lasted = self.last_try.is_some_and(|began| began.elapsed() >= LASTING);
+        let lasted = self.last_try.is_some_and(|began| now - began >= LASTING);
         if lasted && matches!(error, ClientError::Lost(_)) && self.renewals < RENEWALS {
             *self = Self { renewals: self.renewals + 1, ..Self::default() };
         }
-        let length = self.since.get_or_insert_with(Instant::now).elapsed();
+        let length = now - *self.since.get_or_insert(now);
         if length >= PATIENCE {
             let message = format!("gave up on the daemon after {}: {error}", Millis::from(PATIENCE));
             return Err(ClientError::Api(ApiError::internal(message)));
@@ -49,9 +58,9 @@ impl Outage {
         if length >= MENTION_AFTER && !std::mem::replace(&mut self.mentioned, true) {
             mention();
         }
-        tokio::time::sleep((length / 4).clamp(Duration::from_millis(5), Duration::from_millis(250))).await;
-        self.last_try = Some(Instant::now());
-        Ok(())
+        let pause = (length / 4).clamp(Duration::from_millis(5), Duration::from_millis(250));
+        self.last_try = Some(now + pause);
+        Ok(pause)
     }
 }
 
@@ -73,19 +82,21 @@ pub async fn retry<T>(
 mod tests {
     use super::*;
 
-    #[tokio::test(start_paused = true)]
-    async fn a_daemon_that_stays_away_is_mentioned_once_and_given_up_after_a_minute() {
+    #[test]
+    fn a_daemon_that_stays_away_is_mentioned_once_and_given_up_after_a_minute() {
         let (mut outage, began, mut mentions) = (Outage::default(), Instant::now(), 0);
-        while outage.bear(ClientError::NotRunning, || mentions += 1).await.is_ok() {}
-        assert_eq!((began.elapsed().as_secs(), mentions), (60, 1));
+        let mut now = began;
+        while let Ok(pause) = outage.pause_after(ClientError::NotRunning, now, || mentions += 1) {
+            now += pause;
+        }
+        assert_eq!(((now - began).as_secs(), mentions), (60, 1));
     }
 
-    #[tokio::test(start_paused = true)]
-    async fn a_long_connection_that_breaks_starts_a_new_minute() {
-        let mut outage = Outage::default();
-        outage.bear(ClientError::NotRunning, || ()).await.unwrap();
-        tokio::time::sleep(2 * PATIENCE).await;
-        assert!(outage.bear(ClientError::ended_early(), || ()).await.is_ok());
+    #[test]
+    fn a_long_connection_that_breaks_starts_a_new_minute() {
+        let (mut outage, began) = (Outage::default(), Instant::now());
+        outage.pause_after(ClientError::NotRunning, began, || ()).unwrap();
+        assert!(outage.pause_after(ClientError::ended_early(), began + 2 * PATIENCE, || ()).is_ok());
     }
 
     #[tokio::test]
