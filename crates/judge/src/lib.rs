@@ -1,6 +1,6 @@
 //! Tells whether a canary is worse than its baseline. It has no I/O, clock or entropy of its own.
 //!
-//! Times are microseconds on any monotonic clock. docs/judge.md has the method.
+//! Times are microseconds on any monotonic clock. docs/reference/judge.md has the method.
 
 mod bet;
 mod errors;

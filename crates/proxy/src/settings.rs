@@ -1,4 +1,4 @@
-//! Timeouts and limits. docs/proxy.md lists them for users.
+//! Timeouts and limits. docs/reference/proxy.md lists them for users.
 
 use std::time::Duration;
 

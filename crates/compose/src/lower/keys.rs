@@ -49,10 +49,12 @@ impl Treatment {
     }
 }
 
-/// The cells of each row of the table under a heading of docs/file.md.
+/// The cells of each row of the table under a heading of docs/reference/file.md.
 #[cfg(test)]
 pub fn documented(heading: &str) -> Vec<Vec<String>> {
-    let manual = std::fs::read_to_string(concat!(env!("CARGO_MANIFEST_DIR"), "/../../docs/file.md")).unwrap();
+    let manual =
+        std::fs::read_to_string(concat!(env!("CARGO_MANIFEST_DIR"), "/../../docs/reference/file.md"))
+            .unwrap();
     let section = manual.lines().skip_while(|line| line.trim_start_matches('#').trim() != heading);
     let table = section.skip_while(|line| !line.starts_with('|')).take_while(|line| line.starts_with('|'));
     table.skip(2).map(|row| row.split('|').skip(1).map(|cell| cell.trim().to_owned()).collect()).collect()

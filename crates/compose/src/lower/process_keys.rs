@@ -1,4 +1,4 @@
-//! What each Compose key means to a process. docs/file.md has the same table, and a test compares them.
+//! What each Compose key means to a process. docs/reference/file.md has the same table, and a test compares them.
 
 use super::hooks;
 use super::keys::Treatment::{self, Honoured, Ignored, Refused};

@@ -1,4 +1,4 @@
-//! Seeded rollouts against the judge at its default settings. Each test prints a table of docs/judge.md.
+//! Seeded rollouts against the judge at its default settings. Each test prints a table of docs/reference/judge.md.
 
 mod equal;
 mod world;

@@ -1,4 +1,4 @@
-//! The routes under `/v1`. docs/api.md describes them.
+//! The routes under `/v1`. docs/reference/api.md describes them.
 
 mod blobs;
 mod externals;

@@ -1,4 +1,4 @@
-//! The bodies of the HTTP API, which are also what `--format json` prints. docs/api.md has the routes.
+//! The bodies of the HTTP API, which are also what `--format json` prints. docs/reference/api.md has the routes.
 
 mod canary;
 mod daemon;

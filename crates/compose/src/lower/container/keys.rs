@@ -1,4 +1,4 @@
-//! What each Compose key means to a container. docs/file.md has the same tables, and tests hold them to the
+//! What each Compose key means to a container. docs/reference/file.md has the same tables, and tests hold them to the
 //! schema and to that page. Where only some values of an honoured key work, its lowering reports the others.
 
 use crate::lower::keys::Treatment::{self, Honoured, Ignored, Refused};
