@@ -5,9 +5,9 @@ use model::Timestamp;
 use model::api::{Progress, ServiceProgress};
 use model::event::EventKind;
 use model::rollout::Phase;
+use model::words::{describe_wait, event_style, is_done, service_at_rest};
 
-use super::plain::describe_wait;
-use super::{Probes, View, event_style};
+use super::{Probes, View};
 use crate::output::{Line, Output, Style, canary, table};
 
 const SPINNER: [char; 10] = ['⠋', '⠙', '⠹', '⠸', '⠼', '⠴', '⠦', '⠧', '⠇', '⠏'];
@@ -108,10 +108,6 @@ impl Drop for Live<'_> {
     }
 }
 
-fn is_done(service: &ServiceProgress) -> bool {
-    service.phase == Phase::Rolled && service.waits.is_empty()
-}
-
 /// `spinner` is `None` once the rollout has come to rest.
 fn row(service: &ServiceProgress, spinner: Option<char>, probes: &Probes) -> Vec<Line> {
     let mark = match spinner {
@@ -127,16 +123,14 @@ fn row(service: &ServiceProgress, spinner: Option<char>, probes: &Probes) -> Vec
     if service.failed > 0 {
         state = state.and(Style::Bad, format!("{} failed ", service.failed));
     }
-    state = match (service.waits.first().filter(|_| spinner.is_some()), service.revision) {
-        (Some(wait), _) => {
+    state = match service.waits.first().filter(|_| spinner.is_some()) {
+        Some(wait) => {
             state.plain(describe_wait(wait, Timestamp::now())).and(Style::Faint, probes.remark(wait))
         }
-        (None, _) if service.canary.as_ref().is_some_and(|trial| trial.held) => {
-            state.and(Style::Warning, "held")
+        None => {
+            let (style, text) = service_at_rest(service);
+            state.and(style, text)
         }
-        (None, Some(revision)) => state.and(Style::Faint, format!("on revision {revision}")),
-        (None, None) if is_done(service) => state.and(Style::Faint, "removed"),
-        (None, None) => state.and(Style::Faint, "to be removed"),
     };
     let name = mark.plain(" ").and(Style::Strong, &service.name);
     vec![name, bar, format!("{}/{}", service.ready, service.replicas).into(), state]

@@ -9,7 +9,6 @@ use std::cell::{Cell, RefCell};
 use std::time::Duration;
 
 use model::api::{Accepted, Action, Plan, Progress, RolloutStatus, StackStatus};
-use model::event::{Event, EventKind};
 use model::rollout::RolloutKind;
 use model::{RolloutId, StackName};
 
@@ -21,7 +20,6 @@ use crate::target::Target;
 use crate::verbs::plan;
 use crate::verbs::status::{way_past_hold, way_past_hook};
 pub use failure::show_log;
-pub use plain::describe_wait;
 use probes::Probes;
 
 const TICK: Duration = Duration::from_millis(100);
@@ -267,10 +265,3 @@ impl Follower<'_> {
     }
 }
 
-pub fn event_style(event: &Event) -> Style {
-    match event.kind {
-        EventKind::SlotFailed | EventKind::HookFailed | EventKind::CanaryFailed => Style::Bad,
-        EventKind::RolloutRollingBack | EventKind::RolloutPaused | EventKind::CanaryHeld => Style::Warning,
-        _ => Style::Plain,
-    }
-}

@@ -6,9 +6,10 @@ use model::api::{Progress, RolloutStatus};
 use model::event::{Event, EventKind};
 use model::rollout::Phase;
 use model::wait::Wait;
+use model::words::{describe_wait, event_style};
 use model::{Millis, Timestamp};
 
-use super::{Past, Probes, View, event_style};
+use super::{Past, Probes, View};
 use crate::output::{Line, Output, Style, canary, words};
 
 const FIRST_REMINDER: Millis = Millis::seconds(3);
@@ -110,16 +111,6 @@ fn latest_stretch(events: &[Event]) -> usize {
 
 fn stamp(at: Timestamp) -> Line {
     Line::styled(Style::Faint, words::time_of_day(at)).plain(" ")
-}
-
-/// A wait, with the time that it has left.
-pub fn describe_wait(wait: &Wait, now: Timestamp) -> String {
-    let left = wait.until().filter(|&until| until > now).map(|until| words::whole_seconds(until.since(now)));
-    match (wait, left) {
-        (Wait::Ready { .. } | Wait::Completion { .. }, Some(left)) => format!("{wait} (up to {left} more)"),
-        (_, Some(left)) => format!("{wait} ({left} left)"),
-        (_, None) => wait.to_string(),
-    }
 }
 
 /// Picks out conditions that have lasted a while, ever less often.

@@ -1,32 +1,16 @@
 //! A canary beside its baseline, as `status` and the verbs that wait show it.
 
-use model::api::{
-    CanaryStatus, CheckState, CheckStatus, RolloutStatus, ServiceProgress, SideStatus, Verdict,
-};
-use model::canary::Share;
-use model::rollout::RolloutState;
+use model::api::{CanaryStatus, CheckStatus, RolloutStatus, SideStatus};
+use model::words::canary::{self as words, has_requests, latency, position};
+pub use model::words::canary::{has_failed, worth_showing};
 
 use super::{Line, Style, table};
 
 const HEADER: [&str; 8] = ["", "REVISION", "READY", "REQUESTS", "ERRORS", "SLOW", "P50", "P99"];
 
-/// The service's trial, unless it is a single step that has seen no request and has no check.
-pub fn worth_showing(service: &ServiceProgress) -> Option<&CanaryStatus> {
-    let has_news = |trial: &&CanaryStatus| {
-        has_requests(trial) || !trial.checks.is_empty() || trial.steps > 1 || trial.held
-    };
-    service.canary.as_ref().filter(has_news)
-}
-
-pub fn has_failed(trial: &CanaryStatus) -> bool {
-    trial.verdict == Verdict::Worse
-        || trial.checks.iter().any(|check| matches!(check.state, CheckState::Failed | CheckState::NoAnswer))
-}
-
 /// Indented, to stand under a line that names the service.
 pub fn comparison(trial: &CanaryStatus, rollout: &RolloutStatus) -> Vec<Line> {
-    let goes_forward = matches!(rollout.state, RolloutState::Running | RolloutState::Paused);
-    describe(trial, goes_forward && trial.baseline.ready > 0, &rollout.summary)
+    describe(trial, words::is_open(trial, rollout), &rollout.summary)
 }
 
 /// A step, a share and ready instances mean something only while the trial is open.
@@ -44,23 +28,9 @@ fn describe(trial: &CanaryStatus, is_open: bool, summary: &str) -> Vec<Line> {
     lines.into_iter().map(|line| Line::from("    ").join(line)).collect()
 }
 
-fn has_requests(trial: &CanaryStatus) -> bool {
-    trial.baseline.requests > 0 || trial.canary.requests > 0
-}
-
-fn position(trial: &CanaryStatus) -> String {
-    let share = format!("the canary gets {} of the traffic", Share::of(trial.traffic));
-    match trial.step {
-        Some(step) if trial.steps > 1 => format!("step {step} of {}: {share}", trial.steps),
-        _ => share,
-    }
-}
-
 fn side(name: &str, side: &SideStatus, is_open: bool) -> Vec<Line> {
-    let part = |count: u64, style| match count {
-        0 => Line::from(0),
-        _ => Line::styled(style, format!("{count} ({})", Share::of(count as f64 / side.requests as f64))),
-    };
+    let part =
+        |count, style| Line::styled(if count == 0 { Style::Plain } else { style }, words::part(count, side));
     let mut row = vec![name.into(), side.revision.into()];
     row.extend(is_open.then(|| side.ready.into()));
     row.extend([side.requests.into(), part(side.errors, Style::Bad), part(side.slow, Style::Plain)]);
@@ -68,31 +38,13 @@ fn side(name: &str, side: &SideStatus, is_open: bool) -> Vec<Line> {
     row
 }
 
-fn latency(ms: f64) -> String {
-    match ms {
-        ..9.95 => format!("{ms:.1} ms"),
-        ..999.5 => format!("{ms:.0} ms"),
-        _ => format!("{:.1} s", ms / 1000.0),
-    }
-}
-
 fn verdict(trial: &CanaryStatus) -> Line {
-    let (style, name) = match trial.verdict {
-        Verdict::Worse => (Style::Bad, "worse"),
-        Verdict::Suspicious => (Style::Warning, "suspicious"),
-        Verdict::NoHarmSeen => (Style::Good, "no harm seen"),
-        Verdict::NotEnoughEvidence => (Style::Plain, "not enough evidence"),
-    };
+    let (style, name) = words::verdict(trial.verdict);
     with_detail(Line::styled(style, name), Some(&trial.reason))
 }
 
 pub fn check(check: &CheckStatus) -> Line {
-    let (style, state) = match check.state {
-        CheckState::Pending => (Style::Faint, "is pending"),
-        CheckState::Passed => (Style::Good, "passed"),
-        CheckState::Failed => (Style::Bad, "failed"),
-        CheckState::NoAnswer => (Style::Warning, "gave no answer"),
-    };
+    let (style, state) = words::check_state(check.state);
     with_detail(Line::from(format!("check {} ", check.name)).and(style, state), check.detail.as_deref())
 }
 
@@ -105,6 +57,7 @@ fn with_detail(line: Line, detail: Option<&str>) -> Line {
 
 #[cfg(test)]
 mod tests {
+    use model::api::ServiceProgress;
     use serde_json::{Value, json};
 
     use super::*;

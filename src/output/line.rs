@@ -2,31 +2,19 @@
 
 use std::fmt::Display;
 
-use super::sanitize;
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Style {
-    Plain,
-    Strong,
-    Faint,
-    Good,
-    Warning,
-    Bad,
-}
+use model::words::{Style, sanitize};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Line(Vec<(Style, String)>);
 
-impl Style {
-    fn code(self) -> Option<&'static str> {
-        match self {
-            Self::Plain => None,
-            Self::Strong => Some("1"),
-            Self::Faint => Some("2"),
-            Self::Good => Some("32"),
-            Self::Warning => Some("33"),
-            Self::Bad => Some("31"),
-        }
+fn code(style: Style) -> Option<&'static str> {
+    match style {
+        Style::Plain => None,
+        Style::Strong => Some("1"),
+        Style::Faint => Some("2"),
+        Style::Good => Some("32"),
+        Style::Warning => Some("33"),
+        Style::Bad => Some("31"),
     }
 }
 
@@ -67,7 +55,7 @@ impl Line {
     }
 
     pub fn render(&self, colour: bool) -> String {
-        let span = |(style, text): &(Style, String)| match style.code() {
+        let span = |(style, text): &(Style, String)| match code(*style) {
             Some(code) if colour && !text.is_empty() => format!("\x1b[{code}m{text}\x1b[0m"),
             _ => text.clone(),
         };

@@ -2,7 +2,6 @@
 
 pub mod canary;
 mod line;
-mod sanitize;
 mod table;
 pub mod words;
 
@@ -10,9 +9,11 @@ use std::cell::OnceCell;
 use std::io::{self, IsTerminal, Write};
 
 use compose::Diagnostics;
+use model::words::sanitize;
 use serde::Serialize;
 
-pub use line::{Line, Style};
+pub use line::Line;
+pub use model::words::Style;
 pub use table::table;
 
 pub struct Output {

@@ -2,11 +2,11 @@
 
 use model::StackName;
 use model::event::Event;
+use model::words::event_style;
 
 use super::stream::{self, Printer};
 use crate::args::Events;
 use crate::error::{Error, Exit};
-use crate::follow::event_style;
 use crate::output::{Line, Output, Style, words};
 use crate::target::Target;
 

@@ -22,14 +22,14 @@ pub async fn run(stack: &StackName, target: &Target, out: &Output) -> Result<Exi
 }
 
 fn revision_row(revision: &RevisionSummary) -> Vec<Line> {
-    let standing = match (revision.current, revision.good) {
-        (true, true) => Line::styled(Style::Good, "current, good"),
-        (true, false) => "current".into(),
-        (false, true) => "good".into(),
-        (false, false) => "-".into(),
-    };
+    let (style, standing) = model::words::standing(revision);
     let created = words::date_and_time(revision.created_at);
-    vec![revision.revision.into(), created.into(), standing, words::list(&revision.changed).into()]
+    vec![
+        revision.revision.into(),
+        created.into(),
+        Line::styled(style, standing),
+        words::list(&revision.changed).into(),
+    ]
 }
 
 fn rollout_row(rollout: &RolloutStatus) -> Vec<Line> {

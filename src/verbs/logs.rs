@@ -1,6 +1,7 @@
 //! `logs`: what the instances and their hooks have written.
 
-use model::api::{LogEntry, LogItem, Seen};
+use model::api::{LogItem, Seen};
+use model::words::log_source;
 use model::{StackName, Timestamp};
 
 use super::stream::{self, Printer};
@@ -35,15 +36,6 @@ struct LogPrinter<'a> {
 impl<'a> LogPrinter<'a> {
     fn new(stack: &'a StackName, args: &'a Logs, began: Timestamp) -> Self {
         Self { stack, args, began, width: 0, seen: Seen::default(), connected: false }
-    }
-}
-
-/// "web.1", and for a hook's run "web.1 (install)".
-fn source(LogEntry { line, hook, .. }: &LogEntry) -> String {
-    let slot = &line.instance.key.slot;
-    match line.instance.hook_number() {
-        Some(_) => format!("{slot} ({})", hook.as_deref().unwrap_or("hook")),
-        None => slot.to_string(),
     }
 }
 
@@ -92,7 +84,7 @@ impl Printer for LogPrinter<'_> {
             out.record(&entry);
             return true;
         }
-        let (source, line) = (source(&entry), entry.line);
+        let (source, line) = (log_source(&entry), entry.line);
         // A hook's name is long and rare, so it moves no other line.
         if line.instance.hook_number().is_none() {
             self.width = self.width.max(source.len());

@@ -3,14 +3,13 @@
 use model::api::{
     InstanceStatus, RolloutStatus, ServiceProgress, ServiceStatus, SlotActivity, SlotStatus, StackStatus,
 };
-use model::instance::InstanceState;
 use model::slot_ranges::SlotRanges;
+use model::words::{describe_wait, instance_note, instance_state, rollout_time};
 use model::{StackName, Timestamp};
 
 use super::listing;
 use crate::args::Status;
 use crate::error::{Error, Exit};
-use crate::follow::describe_wait;
 use crate::output::{Line, Output, Style, canary, table, words};
 use crate::target::Target;
 
@@ -39,10 +38,10 @@ fn describe(status: &StackStatus) -> Vec<Line> {
     let revision = status.revision.map(|number| format!(", revision {number}")).unwrap_or_default();
     let mut lines = vec![Line::styled(Style::Strong, &status.stack).plain(revision)];
     if let Some(rollout) = &status.rollout {
-        let when = words::ago(rollout.stopped_at.unwrap_or(rollout.started_at));
-        let when =
-            if rollout.stopped_at.is_some() { format!(" ({when})") } else { format!(" (began {when})") };
-        lines.push(words::summary(rollout).and(Style::Faint, when));
+        lines.push(
+            words::summary(rollout)
+                .and(Style::Faint, format!(" ({})", rollout_time(rollout, Timestamp::now()))),
+        );
         lines.extend(rollout.services.iter().flat_map(|service| progress(rollout, service)));
     }
     lines.push(Line::default());
@@ -144,28 +143,20 @@ fn service_row(service: &ServiceStatus) -> Vec<Line> {
 }
 
 fn instance_row(instance: &InstanceStatus, in_cluster: bool, has_containers: bool) -> Vec<Line> {
-    let state = match instance.state {
-        _ if instance.ready => Line::styled(Style::Good, "ready"),
-        InstanceState::Ended => Line::styled(Style::Faint, instance.state),
-        _ if !instance.node_state.is_ready() => Line::styled(Style::Warning, "unknown"),
-        state => Line::styled(Style::Warning, state),
-    };
-    let probe = instance.probe_output.as_deref().filter(|_| !instance.ready);
-    let probe = probe.and_then(|output| output.lines().next()).map(|first| format!("not ready: {first}"));
+    let (style, state) = instance_state(instance);
     let mut row = vec![
         format!("{}.{}", instance.id.key.slot.service, instance.slot).into(),
         instance.revision.into(),
-        state,
+        Line::styled(style, state),
     ];
     row.extend(in_cluster.then(|| instance.node.as_str().into()));
     row.push(words::or_dash(instance.pid).into());
-    let unheard = (!instance.node_state.is_ready()).then(|| format!("its node is {}", instance.node_state));
     let container = instance.container_id.as_deref().map(|id| id.get(..SHORT_ID).unwrap_or(id));
     row.extend(has_containers.then(|| words::or_dash(container).into()));
     row.extend([
         words::or_dash(instance.started_at.map(words::ago)).into(),
         instance.restarts.into(),
-        instance.reason.clone().or(unheard).or(probe).unwrap_or_default().into(),
+        instance_note(instance).unwrap_or_default().into(),
     ]);
     row
 }

@@ -35,6 +35,7 @@ pub mod time;
 pub mod traefik;
 pub mod trial;
 pub mod wait;
+pub mod words;
 
 pub use cluster::NodeId;
 pub use names::{

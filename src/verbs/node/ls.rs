@@ -1,7 +1,7 @@
 //! `node ls`: every node, and whether it is heard.
 
-use model::api::{NodeState, NodeStatus};
-use model::cluster::{Availability, Role};
+use model::api::NodeStatus;
+use model::words::{availability, node_style, role};
 
 use crate::error::{Error, Exit};
 use crate::output::{Line, Output, Style, table, words};
@@ -22,27 +22,13 @@ pub async fn run(target: &Target, out: &Output) -> Result<Exit, Error> {
 }
 
 fn row(node: &NodeStatus) -> Vec<Line> {
-    let role = match node.role {
-        _ if node.is_leader => "leader",
-        Role::Manager => "manager",
-        Role::Agent => "agent",
-    };
-    let state = match node.state {
-        NodeState::Ready => Line::styled(Style::Good, node.state),
-        NodeState::Silent => Line::styled(Style::Warning, node.state),
-        NodeState::Down => Line::styled(Style::Bad, node.state),
-    };
     let since = node.down_since.map(|at| format!(" ({})", words::ago(at))).unwrap_or_default();
-    let availability = match node.availability {
-        Availability::Active => "active".into(),
-        Availability::Paused => Line::styled(Style::Warning, "paused"),
-        Availability::Drain => Line::styled(Style::Warning, "drain"),
-    };
+    let (style, availability) = availability(node.availability);
     vec![
         node.name.as_str().into(),
-        role.into(),
-        state.and(Style::Faint, since),
-        availability,
+        role(node).into(),
+        Line::styled(node_style(node.state), node.state).and(Style::Faint, since),
+        Line::styled(style, availability),
         node.slots.into(),
         words::or_dash(node.host.as_ref()).into(),
         node.facts.release.as_str().into(),

@@ -1,4 +1,4 @@
-//! Keeps other people's text from steering the terminal.
+//! Keeps other people's text from steering a terminal, or reordering a page.
 
 use std::fmt::Write;
 
