@@ -16,7 +16,7 @@ const ENGINE_WITHIN: Duration = Duration::from_secs(5);
 const LOOK_EVERY: Duration = Duration::from_secs(60);
 
 pub fn default_name() -> Result<NodeName, ApiError> {
-    compose::hostname().parse().or_else(|_| "local".parse()).map_err(ApiError::internal)
+    model::host::name().parse().or_else(|_| "local".parse()).map_err(ApiError::internal)
 }
 
 /// All but the engine's labels.
@@ -24,7 +24,7 @@ pub fn of_machine() -> NodeFacts {
     let cores = std::thread::available_parallelism().map_or(1, |cores| cores.get() as u64);
     let memory = std::fs::read_to_string("/proc/meminfo").ok().and_then(|text| total_memory(&text));
     NodeFacts {
-        hostname: compose::hostname(),
+        hostname: model::host::name(),
         architecture: std::env::consts::ARCH.to_owned(),
         resources: Resources { cpu_millis: cores * 1000, memory_bytes: memory.unwrap_or(0) },
         engine_labels: BTreeMap::new(),

@@ -128,7 +128,7 @@ async fn facts(target: &Target) -> Facts {
     Facts {
         data_dir: target.data_dir.as_ref().map(|folder| folder.root().to_owned()).unwrap_or_default(),
         home: std::env::home_dir(),
-        hostname: compose::hostname(),
+        hostname: model::host::name(),
         architecture: std::env::consts::ARCH.to_owned(),
         is_cluster: target.is_cluster(),
         daemon_version: target.client.daemon().await.ok().map(|daemon| daemon.version),

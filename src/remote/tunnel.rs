@@ -13,6 +13,7 @@ use http_body_util::{BodyExt, Full};
 use hyper::client::conn::http2::{self, SendRequest};
 use hyper::{Request, Response};
 use hyper_util::rt::{TokioExecutor, TokioIo};
+use model::Backoff;
 use tempfile::TempDir;
 use tokio::io::{copy_bidirectional, join};
 use tokio::net::{UnixListener, UnixStream};
@@ -29,8 +30,7 @@ use crate::error::Error;
 const CLIENT_WAIT: Duration = Duration::from_secs(2);
 const QUESTION_WAIT: Duration = Duration::from_secs(60);
 /// Between logins. A server may ban whoever tries too often.
-const FIRST_PAUSE: Duration = Duration::from_millis(250);
-const LAST_PAUSE: Duration = Duration::from_secs(8);
+const RELOGIN: Backoff = Backoff::millis(250, 8_000);
 
 type Sender = SendRequest<Full<Bytes>>;
 /// The error says why there is no connection.
@@ -106,7 +106,7 @@ async fn stay_logged_in(
     first: mpsc::Sender<Result<String, Error>>,
 ) {
     let errand = server.errand(["helper", "tunnel"].map(Into::into).into());
-    let (mut first, mut pause) = (Some(first), FIRST_PAUSE);
+    let (mut first, mut backoff) = (Some(first), RELOGIN);
     loop {
         let why = match Login::start(server, &errand, Use::Tunnel { is_first: first.is_some() }).await {
             Ok(Login { ssh, output, version }) => {
@@ -120,7 +120,7 @@ async fn stay_logged_in(
                         .await
                 {
                     drop(publish.send_replace(Ok(sender)));
-                    pause = FIRST_PAUSE;
+                    backoff.reset();
                     let _ = connection.await;
                 }
                 drop(publish.send_replace(Err(format!("the connection to {} was lost", server.address))));
@@ -133,8 +133,7 @@ async fn stay_logged_in(
             },
         };
         why.map(|why| publish.send_replace(Err(why)));
-        sleep(pause).await;
-        pause = LAST_PAUSE.min(pause * 2);
+        sleep(backoff.after_failure()).await;
     }
 }
 
@@ -160,7 +159,7 @@ impl Link {
                     {
                         return Some(answer.to_bytes());
                     }
-                    sleep(FIRST_PAUSE).await;
+                    sleep(RELOGIN.after(1)).await;
                 }
             };
             let answer = timeout(QUESTION_WAIT, ask).await.ok().flatten();
@@ -180,7 +179,7 @@ impl Link {
         loop {
             match listener.accept().await {
                 Ok((client, _)) => drop(tokio::spawn(self.clone().carry(client, socket))),
-                Err(_) => sleep(FIRST_PAUSE).await,
+                Err(_) => sleep(RELOGIN.after(1)).await,
             }
         }
     }

@@ -21,7 +21,7 @@ fn a_low_port_is_refused_before_anything_changes_with_a_fix_that_works() {
         sandbox.run("plan").exits(0);
         return;
     }
-    let (sysctl, setcap) = (format!("port_start={port} "), format!("=+ep '{}'", sandbox.binary.display()));
+    let (sysctl, setcap) = (format!("port_start={port} "), format!("=+ep {}`", sandbox.binary.display()));
     for verb in ["plan", "up"] {
         sandbox
             .run(verb)
@@ -34,7 +34,7 @@ fn a_low_port_is_refused_before_anything_changes_with_a_fix_that_works() {
 
     sandbox.up([Service::web("v1")]).exits(0);
     let supervisor = sandbox.daemon().helper_pids[0];
-    let upgrade = format!("daemon upgrade --binary '{}'", sandbox.binary.display());
+    let upgrade = format!("daemon upgrade --binary {}`", sandbox.binary.display());
     sandbox.define([low("v2")]);
     for verb in ["plan", "up"] {
         sandbox.run(verb).exits(2).says(&setcap).says(&upgrade).never_says("`kill");

@@ -2,7 +2,6 @@
 //!
 //! [`resolver`] decides. The rest stores what it decided, then acts on it, then reports.
 
-mod backoff;
 mod driver;
 mod probe;
 pub mod resolver;
@@ -12,3 +11,6 @@ mod task;
 
 pub use runtime::{Agent, AgentError, Health, ListenError, Seat, outage};
 pub use supplies::{Source, Supplies};
+
+/// Pauses between the tries of something that must work in the end.
+const RETRY: model::Backoff = model::Backoff::millis(20, 2_000);

@@ -14,7 +14,7 @@ use rcgen::{KeyPair, PublicKeyData};
 use rustls::pki_types::DnsName;
 use serde::{Deserialize, Serialize};
 
-use crate::backoff::Backoff;
+use crate::REDIAL;
 use crate::certificate::{self, PublicKey};
 use crate::http::{self, unavailable};
 use crate::link::Pointer;
@@ -113,8 +113,7 @@ async fn ask(
     wish: &JoinRequest,
 ) -> Result<(Welcome, String), ApiError> {
     let config = trust::pinned_config(token.pin(), Some(key)).map_err(ApiError::internal)?;
-    let (began, mut backoff, mut pointed, mut was_reached) =
-        (Instant::now(), Backoff::default(), None, false);
+    let (began, mut backoff, mut pointed, mut was_reached) = (Instant::now(), REDIAL, None, false);
     loop {
         let address = pointed.take().unwrap_or_else(|| first.to_owned());
         let mut request = http::post(PATH, wish)?;

@@ -3,7 +3,6 @@
 //! `found` or `join` gives a machine its identity. From then on its daemon holds a `Member`.
 
 mod authority;
-mod backoff;
 mod certificate;
 mod dial;
 mod forward;
@@ -27,3 +26,7 @@ pub use join::{JoinRequest, Joined, Listing, join};
 pub use member::{LinkState, Member};
 pub use office::{Lead, Term};
 pub use token::{InvalidToken, NewToken, Token, TokenRequest, TokenRole, TokenSummary};
+
+/// Short, since a manager that is back should be found at once, and one that is away costs little to try.
+/// Spread, so that a thousand nodes do not all come at once.
+const REDIAL: model::Backoff = model::Backoff::millis(20, 600).spread();

@@ -58,7 +58,7 @@ pub use inputs::{Build, ImageFacts, ImageRequest, Inputs, PullPolicy};
 pub use lower::read_bound_file;
 pub use one_off::{OneOff, published_ports};
 pub use project::{Project, load, load_for, project_name};
-pub use server::{Entry, Server, ServerFiles, bound_text, hostname};
+pub use server::{Entry, Server, ServerFiles, bound_text};
 pub use units::parse_duration;
 
 /// What the command line and the caller's surroundings say. The loader never reads the process's own

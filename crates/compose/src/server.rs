@@ -79,10 +79,6 @@ pub fn bound_text(path: &Path) -> Option<String> {
     crate::read_bound_file(path).map(|bytes| String::from_utf8_lossy(&bytes).into_owned())
 }
 
-pub fn hostname() -> String {
-    std::fs::read_to_string("/proc/sys/kernel/hostname").unwrap_or_default().trim().to_owned()
-}
-
 pub(crate) fn is_unplaced(text: &str) -> bool {
     text == UNPLACED
 }

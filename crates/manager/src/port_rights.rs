@@ -8,6 +8,7 @@ use std::path::{Path, PathBuf};
 
 use model::api::ApiError;
 use model::port::Port;
+use model::shell::{places, shell_word};
 use model::spec::{Driver, Launch, StackSpec};
 
 const CAP_NET_BIND_SERVICE: u64 = 1 << 10;
@@ -84,7 +85,7 @@ impl Rights {
         let own_way = match (self.unit_fix(), program.filter(|_| !self.supervisor.ignores_setcap)) {
             (Some(fix), _) => Some(format!("or allow rollwright and its processes: {fix}")),
             (None, program) => program.map(|program| {
-                format!("or allow only its program: {}", setcap(&quoted(&program.to_string_lossy())))
+                format!("or allow only its program: {}", setcap(&shell_word(&program.to_string_lossy())))
             }),
         };
         Err(self.refusal(number, "the process binds this port itself, and", own_way))
@@ -95,7 +96,7 @@ impl Rights {
             return Ok(());
         }
         let binary = std::env::current_exe().ok().filter(|_| !self.supervisor.ignores_setcap);
-        let binary = binary.map(|path| quoted(path.to_string_lossy().trim_end_matches(" (deleted)")));
+        let binary = binary.map(|path| shell_word(path.to_string_lossy().trim_end_matches(" (deleted)")));
         // A capability from a file takes effect at the next `exec`. Unlike a `kill`, that loses no exit code.
         let upgrade =
             |binary| format!("`rollwright daemon upgrade --binary {binary}`, which drops no traffic");
@@ -177,20 +178,12 @@ fn setcap(quoted_program: &str) -> String {
     format!("`sudo setcap cap_net_bind_service=+ep {quoted_program}`")
 }
 
-fn quoted(path: &str) -> String {
-    format!("'{}'", path.replace('\'', r"'\''"))
-}
-
 /// The file that a process's command names, unless that is one of its own folder.
 fn locate(name: &str, launch: &Launch) -> Option<PathBuf> {
     let search =
         launch.environment.get("PATH").cloned().or_else(|| std::env::var("PATH").ok()).unwrap_or_default();
-    let candidates = match name.contains('/') {
-        true => vec![PathBuf::from(name)],
-        false => search.split(':').map(|folder| Path::new(folder).join(name)).collect(),
-    };
     // `setcap` refuses a symbolic link.
-    candidates.into_iter().find(|path| path.is_absolute() && path.is_file())?.canonicalize().ok()
+    places(name, &search).into_iter().find(|path| path.is_absolute() && path.is_file())?.canonicalize().ok()
 }
 
 fn has_capability(program: &Path) -> bool {
@@ -225,7 +218,7 @@ mod tests {
         assert_eq!(hint(&plain, &able), None);
         assert!(!able.children_may_bind);
         for (own, supervisor, fix) in [
-            (&plain, &plain, "each new binary), then `rollwright daemon upgrade --binary '/"),
+            (&plain, &plain, "each new binary), then `rollwright daemon upgrade --binary /"),
             (&able, &plain, "already, so run `rollwright daemon upgrade"),
             (&Powers { children_may_bind: true, ..able.clone() }, &plain, "already, so run `kill 7`"),
             (

@@ -6,6 +6,7 @@
 pub mod activity;
 pub mod adoption;
 pub mod api;
+mod backoff;
 pub mod canary;
 pub mod canary_rules;
 pub mod clients;
@@ -18,6 +19,7 @@ pub mod event;
 pub mod external;
 pub mod hook;
 pub mod hook_run;
+pub mod host;
 pub mod instance;
 pub mod limits;
 pub mod names;
@@ -27,6 +29,7 @@ pub mod policy;
 pub mod port;
 pub mod rollout;
 pub mod routes;
+pub mod shell;
 pub mod slot;
 pub mod slot_ranges;
 pub mod spec;
@@ -35,8 +38,10 @@ pub mod time;
 pub mod traefik;
 pub mod trial;
 pub mod wait;
+pub mod webhook;
 pub mod words;
 
+pub use backoff::Backoff;
 pub use cluster::NodeId;
 pub use names::{
     ActionName, Digest, Generation, HookNumber, InstanceId, NodeName, RevisionNumber, RolloutId, ServiceName,

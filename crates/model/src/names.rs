@@ -78,6 +78,12 @@ name!(
     |text| is_plain(text) && !text.starts_with('-')
 );
 name!(
+    WebhookName,
+    "webhook name",
+    "use up to 100 letters, digits, '.', '-' and '_', not starting with '-'",
+    |text| is_plain(text) && !text.starts_with('-')
+);
+name!(
     /// The SHA-256 of a blob.
     Digest,
     "digest",

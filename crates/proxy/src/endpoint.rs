@@ -3,8 +3,8 @@
 use std::io;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
-use std::time::Duration;
 
+use model::Backoff;
 use model::routes::Backend;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
@@ -18,10 +18,9 @@ use crate::preamble::Ends;
 use crate::sniff::{H2_PREFACE, is_h2_settings};
 use crate::{Settings, lock};
 
-pub const FIRST_BACKOFF: Duration = Duration::from_millis(10);
-pub const LAST_BACKOFF: Duration = Duration::from_millis(500);
-const FIRST_SYN_WAIT: Duration = Duration::from_millis(2);
-const LAST_SYN_WAIT: Duration = Duration::from_millis(32);
+/// Between the tries of a backend that cannot be reached.
+pub const RETRY: Backoff = Backoff::millis(10, 500);
+const SYN_WAIT: Backoff = Backoff::millis(2, 32);
 const CONGESTED_CONNECTS: usize = 4;
 const EMPTY_H2_SETTINGS: [u8; 9] = [0, 0, 0, 4, 0, 0, 0, 0, 0];
 
@@ -31,17 +30,18 @@ pub struct Endpoint {
     pub in_flight: Arc<Gauge>,
     pub pool: Arc<Pool>,
     pub settings: Arc<Settings>,
-    backoff: Mutex<Option<Backoff>>,
+    rest: Mutex<Option<Rest>>,
     /// The line of those who wait for room in the backend's listen queue.
     congestion: Semaphore,
     speaks_http: AtomicBool,
     speaks_h2: OnceCell<bool>,
 }
 
+/// A backend that refused a connection is left alone for a while.
 #[derive(Clone, Copy)]
-struct Backoff {
+struct Rest {
     until: Instant,
-    step: Duration,
+    failures: u32,
 }
 
 impl Endpoint {
@@ -51,7 +51,7 @@ impl Endpoint {
             in_flight,
             pool: Pool::new(settings.clone()),
             settings,
-            backoff: Mutex::default(),
+            rest: Mutex::default(),
             congestion: Semaphore::new(CONGESTED_CONNECTS),
             speaks_http: AtomicBool::new(false),
             speaks_h2: OnceCell::new(),
@@ -60,30 +60,30 @@ impl Endpoint {
 
     /// Whether it may be tried now. One that refused a connection gets one try per backoff step.
     pub fn claim(&self, now: Instant) -> bool {
-        match &mut *lock(&self.backoff) {
+        match &mut *lock(&self.rest) {
             None => true,
-            Some(backoff) if now < backoff.until => false,
-            Some(backoff) => {
-                backoff.step = LAST_BACKOFF.min(backoff.step * 2);
-                backoff.until = now + backoff.step;
+            Some(rest) if now < rest.until => false,
+            Some(rest) => {
+                rest.failures = rest.failures.saturating_add(1);
+                rest.until = now + RETRY.after(rest.failures);
                 true
             }
         }
     }
 
     pub fn retry_at(&self) -> Option<Instant> {
-        lock(&self.backoff).map(|backoff| backoff.until)
+        lock(&self.rest).map(|rest| rest.until)
     }
 
     pub fn mark_unreachable(&self, error: &dyn std::error::Error) {
-        lock(&self.backoff).get_or_insert_with(|| {
+        lock(&self.rest).get_or_insert_with(|| {
             tracing::info!("cannot reach {} at {}: {error}", self.backend.instance, self.backend.address);
-            Backoff { until: Instant::now() + FIRST_BACKOFF, step: FIRST_BACKOFF }
+            Rest { until: Instant::now() + RETRY.after(1), failures: 1 }
         });
     }
 
     pub fn mark_reachable(&self, port: &Port) {
-        if lock(&self.backoff).take().is_some() {
+        if lock(&self.rest).take().is_some() {
             port.wake();
         }
     }
@@ -136,16 +136,16 @@ impl Endpoint {
     /// A local connection is made at once unless the listen queue is full. The kernel then drops
     /// the SYN and repeats it only after a second, so we line up and repeat it sooner ourselves.
     async fn connect_locally(&self) -> io::Result<TcpStream> {
-        let mut wait = FIRST_SYN_WAIT;
+        let mut waits = SYN_WAIT;
         let mut turn = None;
         loop {
-            if turn.is_none() && (wait > FIRST_SYN_WAIT || self.congestion.available_permits() == 0) {
+            if turn.is_none() && (waits.failures() > 0 || self.congestion.available_permits() == 0) {
                 turn = self.congestion.acquire().await.ok();
             }
+            let wait = waits.after_failure();
             if let Ok(connected) = timeout(wait, TcpStream::connect(self.backend.address)).await {
                 return connected;
             }
-            wait = LAST_SYN_WAIT.min(wait * 2);
         }
     }
 }

@@ -14,7 +14,7 @@ use tokio::sync::{Notify, Semaphore};
 use tokio::time::{Instant, timeout};
 
 use crate::comparison::Comparison;
-use crate::endpoint::{Endpoint, FIRST_BACKOFF};
+use crate::endpoint::{Endpoint, RETRY};
 use crate::gauge::Gauge;
 use crate::lease::{Admission, Lease, Outcome, record};
 use crate::mesh::{Mesh, Passage, RemoteEndpoint};
@@ -190,7 +190,7 @@ impl Port {
             Some(splitter) => splitter.choose(ask, now),
             None => state.all.next(now).map(|target| Choice { target, side: Side::Baseline, sample: None }),
         };
-        let is_due = |at: Instant| choice.is_none() || now >= at + FIRST_BACKOFF;
+        let is_due = |at: Instant| choice.is_none() || now >= at + RETRY.after(1);
         if !state.all.remotes.is_empty() && state.looked_at.is_none_or(is_due) {
             state.looked_at = Some(now);
             state.all.remotes.iter().for_each(RemoteEndpoint::look_again);

@@ -27,8 +27,8 @@ use process::{ProcessDriver, run_check};
 use supervised::Supervised;
 pub use turns::Turns;
 
+use crate::RETRY;
 use crate::Supplies;
-use crate::backoff::Backoff;
 use crate::probe::{Outcome, probe_network};
 use crate::resolver::{Observation, SlotRecord};
 
@@ -123,7 +123,7 @@ impl Drivers {
         {
             return Some(Observation::CouldNotStart(cause));
         }
-        let mut backoff = Backoff::default();
+        let mut backoff = RETRY;
         loop {
             match self.supervisor.start(self.process.spawn(target, spec, &spec.command)).await {
                 Ok(started) => return Some(Observation::Started { pid: started.pid, at: started.at }),
@@ -147,7 +147,7 @@ impl Drivers {
         if is_container {
             return self.containers.stop(id, signal, grace).await;
         }
-        let mut backoff = Backoff::default();
+        let mut backoff = RETRY;
         loop {
             match self.supervisor.stop(id, signal, grace).await {
                 Ok(known) => return known,

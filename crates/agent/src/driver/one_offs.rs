@@ -13,7 +13,7 @@ use tokio::task::JoinSet;
 
 use super::one_off_records::Record;
 use super::{Drivers, Target, one_off_log};
-use crate::backoff::Backoff;
+use crate::RETRY;
 
 /// Holds its name, in place of `ONLY_FOR_INSTANCES`.
 pub const VARIABLE: &str = "ROLLWRIGHT_ONE_OFF";
@@ -160,7 +160,7 @@ impl Drivers {
     fn watch_one_off(self: &Arc<Self>, record: Record) {
         let drivers = self.clone();
         tokio::spawn(async move {
-            let mut backoff = Backoff::default();
+            let mut backoff = RETRY;
             loop {
                 let waited = match (drivers.release_if_gone(&record).await, record.mark) {
                     (Ok(None), _) => return,

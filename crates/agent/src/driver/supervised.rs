@@ -7,7 +7,7 @@ use model::{InstanceId, Millis, Timestamp};
 use supervisor::{Error, Process, Spawn, Supervisor};
 use tokio::sync::broadcast;
 
-use crate::backoff::Backoff;
+use crate::RETRY;
 
 /// One who misses some asks the supervisor again.
 const UNREAD_NEWS: usize = 256;
@@ -79,7 +79,7 @@ async fn answer<T, F: Future<Output = Result<T, Error>>>(
     id: &InstanceId,
     call: impl Fn() -> F,
 ) -> Result<T, Error> {
-    let mut backoff = Backoff::default();
+    let mut backoff = RETRY;
     loop {
         match call().await {
             Err(error) if error.is_transient() => tracing::warn!("cannot see to {id} yet: {error}"),

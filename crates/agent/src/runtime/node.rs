@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use ipc::DataDir;
 use model::instance::{Instance, Reload};
 use model::node::{Assignment, Report};
-use model::{InstanceId, SlotKey, StackName, Timestamp};
+use model::{Backoff, InstanceId, SlotKey, StackName, Timestamp};
 use supervisor::Notice;
 use tokio::runtime::Handle;
 use tokio::sync::mpsc;
@@ -27,7 +27,7 @@ use super::records::Records;
 use super::reports::Outbox;
 use super::routing::Forwards;
 use super::strays::Strays;
-use crate::backoff::Backoff;
+use crate::RETRY;
 use crate::driver::Drivers;
 use crate::driver::container::Reach;
 use crate::resolver::{Comebacks, HookObservation, NodeLock, Observation, SlotRecord};
@@ -158,7 +158,7 @@ impl Node {
             crashed: BTreeSet::new(),
             wake_ups: BTreeSet::new(),
             save_at: None,
-            save_backoff: Backoff::default(),
+            save_backoff: RETRY,
         };
         (node, received)
     }
@@ -410,7 +410,7 @@ impl Node {
             self.save_at = Some(Instant::now() + self.save_backoff.after_failure());
             return;
         }
-        (self.outbox.problems.store, self.save_at, self.save_backoff) = (None, None, Backoff::default());
+        (self.outbox.problems.store, self.save_at, self.save_backoff) = (None, None, RETRY);
         self.crashed.clear();
         let mut newly_routed = Vec::new();
         for key in std::mem::take(&mut self.unsaved).into_keys() {

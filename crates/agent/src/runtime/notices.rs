@@ -8,7 +8,7 @@ use model::{InstanceId, Timestamp};
 use supervisor::{Notice, Process};
 
 use super::node::{Event, Node};
-use crate::backoff::Backoff;
+use crate::RETRY;
 use crate::resolver::{Observation, Stray};
 use crate::task::Task;
 
@@ -147,7 +147,7 @@ impl Node {
     fn restore_listeners(&self) -> Task {
         let (listeners, events) = (self.agent.listeners.clone(), self.events.clone());
         Task::spawn(async move {
-            let mut backoff = Backoff::default();
+            let mut backoff = RETRY;
             loop {
                 let result = listeners.restore().await;
                 let is_done = result.is_ok();

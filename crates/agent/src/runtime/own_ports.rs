@@ -9,7 +9,7 @@ use tokio::sync::watch;
 use super::Agent;
 use super::addresses::Called;
 use super::node::{Event, Node};
-use crate::backoff::Backoff;
+use crate::RETRY;
 use crate::task::Task;
 
 #[derive(Default)]
@@ -93,7 +93,7 @@ impl Node {
         let (listeners, events) = (self.agent.listeners.clone(), self.events.clone());
         let mut wanted = self.own_ports.wanted.subscribe();
         self.own_ports.keeper = Some(Task::spawn(async move {
-            let mut backoff = Backoff::default();
+            let mut backoff = RETRY;
             loop {
                 let (edition, listens) = wanted.borrow_and_update().clone();
                 let result = listeners.hold_own(listens).await;

@@ -12,7 +12,7 @@ use tokio::sync::{Semaphore, mpsc, watch};
 
 use super::evidence::{Followed, gather};
 use super::node::Event;
-use crate::backoff::Backoff;
+use crate::RETRY;
 use crate::task::Task;
 
 /// Fewer failures in a row than this are not worth a person's attention.
@@ -125,7 +125,7 @@ async fn publish(
     events: mpsc::Sender<Event>,
 ) {
     while tables.changed().await.is_ok() {
-        let mut backoff = Backoff::default();
+        let mut backoff = RETRY;
         loop {
             let (edition, Table { routes, mesh, trials }) = tables.borrow_and_update().clone();
             let ids = trials.iter().map(|trial| trial.id.clone()).collect();

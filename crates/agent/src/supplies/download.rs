@@ -10,7 +10,7 @@ use model::SlotKey;
 use model::api::{ApiError, ErrorKind};
 use tokio::time::{sleep, timeout};
 
-use crate::backoff::Backoff;
+use crate::RETRY;
 
 /// It doubles each time that it runs out: the leader may first have to get gigabytes from elsewhere.
 const FIRST_PATIENCE: Duration = Duration::from_secs(15);
@@ -51,7 +51,7 @@ where
     F: Future<Output = Result<T, Failure>>,
 {
     let path = format!("/v1/supply/{}/{}/{}/{item}", slot.stack, slot.slot.service, slot.slot.number);
-    let (mut backoff, mut patience, mut breaks) = (Backoff::default(), FIRST_PATIENCE, 0);
+    let (mut backoff, mut patience, mut breaks) = (RETRY, FIRST_PATIENCE, 0);
     loop {
         let cause = match timeout(patience, source.get(&path)).await {
             Ok(Ok(chunks)) => match take(unless_stalled(chunks)).await {

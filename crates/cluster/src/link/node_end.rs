@@ -24,7 +24,7 @@ use super::{
     CALL, CERTIFICATE, CLOCK, LINK_WINDOW, MOST_REQUESTS, PING_AFTER, PONG_WITHIN, REQUEST_WINDOW, STREAM,
     calls,
 };
-use crate::backoff::Backoff;
+use crate::REDIAL;
 use crate::http::{self, failure, root_cause};
 use crate::office::Office;
 use crate::wire::Cutter;
@@ -58,7 +58,7 @@ async fn stay_attached(member: &Member, office: &Office, node: &Arc<dyn Node>, r
     member.enter(LinkState::Leading);
     let (id, manager) = (member.0.id, &office.manager);
     let pass_reports = async {
-        let mut backoff = Backoff::default();
+        let mut backoff = REDIAL;
         loop {
             // They pass through here so that it shows when the manager ends the link.
             let (onward, received) = mpsc::channel(1);
@@ -97,7 +97,7 @@ async fn stay_attached(member: &Member, office: &Office, node: &Arc<dyn Node>, r
 }
 
 async fn stay_linked(member: &Member, node: &Arc<dyn Node>, reports: Reports<'_>) {
-    let (mut last_leader, mut backoff, mut unpacker) = (None, Backoff::default(), Unpacker::default());
+    let (mut last_leader, mut backoff, mut unpacker) = (None, REDIAL, Unpacker::default());
     loop {
         let known_peers = unpacker.peers.as_ref().map(|known| &known.digest);
         let found = search::find(member, last_leader.as_deref(), known_peers).await;
@@ -109,7 +109,7 @@ async fn stay_linked(member: &Member, node: &Arc<dyn Node>, reports: Reports<'_>
         last_leader = Some(leader);
         match began.elapsed() < LASTING {
             true => tokio::time::sleep(backoff.after_failure()).await,
-            false => backoff = Backoff::default(),
+            false => backoff = REDIAL,
         }
     }
 }

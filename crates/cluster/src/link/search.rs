@@ -9,11 +9,11 @@ use axum::http::{HeaderValue, Method, StatusCode};
 use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
 use hyper::upgrade::Upgraded;
-use model::Digest;
 use model::api::ApiError;
+use model::{Backoff, Digest};
 
 use super::{HOLD, KNOWN_LEADER, KNOWN_PEERS, PATH, PROTOCOL, Pointer};
-use crate::backoff::Backoff;
+use crate::REDIAL;
 use crate::http::{self, root_cause, unavailable};
 use crate::wire::Cutter;
 use crate::{DialError, LinkState, Member, dial};
@@ -31,7 +31,6 @@ pub(super) struct Found {
 }
 
 /// One manager, as far as this search has come with it.
-#[derive(Default)]
 struct Asking {
     address: String,
     pause: Duration,
@@ -57,7 +56,9 @@ pub(super) async fn find(member: &Member, last_leader: Option<&str>, known_peers
         for address in elected.into_iter().chain(likely.take()).chain(listed) {
             let pause = if asked.is_empty() { Duration::ZERO } else { HEAD_START };
             if asked.len() < MOST_MANAGERS && asked.insert(address.clone()) {
-                waiting.push(Asking { address, pause, ..Asking::default() }.turn(member, known_peers));
+                waiting.push(
+                    Asking { address, pause, backoff: REDIAL, known_leader: None }.turn(member, known_peers),
+                );
             }
         }
         let (mut asking, reply) = tokio::select! {
@@ -94,7 +95,7 @@ impl Asking {
         // Boxed, or every linked node would keep room for a handshake.
         let reply = Box::pin(self.ask(member, known_peers)).await;
         if began.elapsed() >= HOLD {
-            self.backoff = Backoff::default();
+            self.backoff = REDIAL;
         }
         (self, reply)
     }

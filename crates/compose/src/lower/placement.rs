@@ -7,8 +7,8 @@ use model::placement::{Constraint, Placement, Resources};
 
 use super::container::engine::said;
 use super::read::Reader;
+use crate::Project;
 use crate::tree::Node;
-use crate::{Project, hostname};
 
 const REGARDLESS: &str = "only a cluster obeys it; remove it if one machine is what you want";
 const KEYS: &str = "use `node.labels.NAME`, `node.hostname`, `node.name`, `node.id`, `node.role`, `node.platform.arch`, \
@@ -37,7 +37,7 @@ pub fn lower(reader: &mut Reader, project: &Project, replicas: u32) -> Placement
 fn machine(project: &Project) -> NodeRecord {
     let (hostname, architecture) = match &project.server {
         Some(server) => (server.hostname.clone(), server.architecture.clone()),
-        None => (hostname(), ARCH.to_owned()),
+        None => (model::host::name(), ARCH.to_owned()),
     };
     let name = hostname.parse().unwrap_or_else(|_| "local".parse().expect("the name is valid"));
     NodeRecord::alone(name, NodeFacts { hostname, architecture, ..NodeFacts::default() })

@@ -10,7 +10,7 @@ use tokio::time::{Instant, sleep};
 
 use super::Keepers;
 use super::scope::filters;
-use super::shared::{Shared, back_off};
+use super::shared::{Shared, retries};
 use crate::engine::{Method, Payload};
 use crate::{Engine, EngineError, labels};
 
@@ -36,7 +36,7 @@ pub async fn follow(shared: Arc<Shared>, keepers: Keepers) {
             // The engine may have taken the anchors with it, so `ready` has to wait for a new look.
             keepers.wake_all();
         }
-        sleep(back_off(failures, LONGEST_PAUSE)).await;
+        sleep(retries(LONGEST_PAUSE).after(failures)).await;
     }
 }
 

@@ -12,7 +12,7 @@ use tokio::time::{sleep, timeout};
 
 use super::pass::Shortfall;
 use super::scope::{Removal, Scope};
-use super::shared::{Shared, back_off, lock};
+use super::shared::{Shared, lock, retries};
 
 const LONGEST_WHILE_UNKNOWN: Duration = Duration::from_secs(2);
 const LONGEST_WHILE_REFUSED: Duration = Duration::from_secs(30);
@@ -133,7 +133,7 @@ impl Keeper {
             } else {
                 LONGEST_WHILE_REFUSED
             };
-            let retry = (failures > 0).then(|| back_off(failures, longest));
+            let retry = (failures > 0).then(|| retries(longest).after(failures));
             let look_again = (removal == Removal::Waiting).then_some(LONGEST_WHILE_REFUSED);
             let pause = [retry, expiry, look_again].into_iter().flatten().min().unwrap_or(Duration::MAX);
             // What a failing pass does to an anchor comes back as events, which must not undo the back-off.
@@ -155,7 +155,8 @@ impl Keeper {
     async fn keep_forwarding(&self, shared: &Arc<Shared>, stack: &StackName) {
         let mut failures = 0u32;
         loop {
-            let pause = if failures == 0 { Duration::MAX } else { back_off(failures, LONGEST_WHILE_REFUSED) };
+            let pause =
+                if failures == 0 { Duration::MAX } else { retries(LONGEST_WHILE_REFUSED).after(failures) };
             let _ = timeout(pause, self.forwards_changed.notified()).await;
             let unsent = std::mem::take(&mut lock(&self.forwards).unsent);
             let mut has_failed = false;

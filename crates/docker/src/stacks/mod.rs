@@ -49,7 +49,7 @@ pub use self::moving::{anonymous_volume, needs_adoption, survey};
 use self::needs::Needs;
 pub use self::rivals::check_swarm;
 use self::scope::Scope;
-use self::shared::{Shared, Trouble, back_off, lock};
+use self::shared::{Shared, Trouble, lock, retries};
 use crate::{Engine, EngineError};
 
 /// Far longer than it takes from a check to the revision's provision.
@@ -213,7 +213,7 @@ impl Stacks {
                 Err(Trouble::Refused(why)) => return Err(why),
                 Err(Trouble::Passing(_)) => failures = failures.saturating_add(1),
             }
-            tokio::time::sleep(back_off(failures, LONGEST_PAUSE)).await;
+            tokio::time::sleep(retries(LONGEST_PAUSE).after(failures)).await;
         }
     }
 

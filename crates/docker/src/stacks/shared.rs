@@ -7,7 +7,7 @@ use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
 use std::time::Duration;
 
 use ipc::DataDir;
-use model::{Digest, ServiceName, StackName};
+use model::{Backoff, Digest, ServiceName, StackName};
 use sha2::{Digest as _, Sha256};
 use store::{Store, Txn};
 use supervisor::Supervisor;
@@ -82,8 +82,8 @@ pub fn lock<T: ?Sized>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
 }
 
 /// 50 ms after one failure, doubling up to `most`.
-pub fn back_off(failures: u32, most: Duration) -> Duration {
-    Duration::from_millis(25 << failures.min(20)).min(most)
+pub const fn retries(most: Duration) -> Backoff {
+    Backoff::new(Duration::from_millis(50), most)
 }
 
 pub fn short_hash(bytes: &[u8]) -> String {
@@ -92,8 +92,9 @@ pub fn short_hash(bytes: &[u8]) -> String {
 
 /// The same for a folder whose store was lost, so that its containers are found again.
 fn derive_owner(data_dir: &DataDir) -> String {
-    let machine = ["/etc/machine-id", "/proc/sys/kernel/hostname"].map(std::fs::read);
-    let machine = machine.into_iter().flatten().find(|id| !id.is_empty()).unwrap_or_default();
+    let id = std::fs::read("/etc/machine-id").ok().filter(|id| !id.is_empty());
+    // The line's end is in the hash that existing containers are labelled with.
+    let machine = id.unwrap_or_else(|| format!("{}\n", model::host::name()).into_bytes());
     let root = data_dir.root().canonicalize().unwrap_or_else(|_| data_dir.root().into());
     short_hash(&[&machine, root.as_os_str().as_bytes()].concat())
 }

@@ -14,7 +14,7 @@ use tokio::time::{Instant, sleep};
 use super::ledger::{Ledger, Volume};
 use super::needs::{declared_volumes, is_template};
 use super::scope::Scope;
-use super::shared::back_off;
+use super::shared::retries;
 use crate::engine::{escape, label_filter};
 use crate::{Engine, EngineError};
 
@@ -120,7 +120,7 @@ impl Scope {
                 return Err(format!("container {} uses it", other.name()));
             }
             failures += 1;
-            sleep(back_off(failures, Duration::from_secs(1))).await;
+            sleep(retries(Duration::from_secs(1)).after(failures)).await;
         }
     }
 }

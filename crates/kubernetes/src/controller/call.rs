@@ -2,9 +2,12 @@
 
 use std::time::Duration;
 
+use model::Backoff;
+
 use crate::client;
 
 const TIMEOUT: Duration = Duration::from_secs(30);
+pub const RETRY: Backoff = Backoff::millis(50, 10_000).spread();
 
 #[derive(Debug, thiserror::Error)]
 pub enum Failure {
@@ -41,24 +44,6 @@ pub async fn call_within<T>(
 ) -> Result<T, Failure> {
     let late = |_| Failure::Other(format!("the API server did not answer within {limit:.1?}"));
     Ok(tokio::time::timeout(limit, request).await.map_err(late)??)
-}
-
-/// Doubles from 50 ms to 10 s, with jitter so that those who failed together do not return together.
-#[derive(Debug, Default)]
-pub struct Backoff {
-    failures: u32,
-}
-
-impl Backoff {
-    pub fn fail(&mut self) -> Duration {
-        let longest = (50 << self.failures.min(8)).min(10_000);
-        self.failures = self.failures.saturating_add(1);
-        Duration::from_millis(fastrand::u64(longest / 2..=longest))
-    }
-
-    pub fn reset(&mut self) {
-        self.failures = 0;
-    }
 }
 
 /// Logs a failure that repeats only once.

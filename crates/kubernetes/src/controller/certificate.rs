@@ -17,7 +17,7 @@ use rustls::sign::CertifiedKey;
 use serde_json::json;
 use tokio_rustls::TlsAcceptor;
 
-use super::call::{Backoff, Complaint, Failure, call};
+use super::call::{Complaint, Failure, RETRY, call};
 use super::{Context, webhook};
 use crate::client;
 
@@ -148,7 +148,7 @@ impl Keeper {
     }
 
     pub async fn keep(mut self, context: Arc<Context>) {
-        let (mut backoff, mut complaint) = (Backoff::default(), Complaint::default());
+        let (mut backoff, mut complaint) = (RETRY, Complaint::default());
         loop {
             let pause = match self.look().await {
                 Ok(()) => {
@@ -157,10 +157,10 @@ impl Keeper {
                     complaint.withdraw();
                     LOOK_EVERY
                 }
-                Err(Failure::Conflict) => backoff.fail(),
+                Err(Failure::Conflict) => backoff.after_failure(),
                 Err(failure) => {
                     complaint.make(format!("cannot put the webhook's certificate in place: {failure}"));
-                    backoff.fail()
+                    backoff.after_failure()
                 }
             };
             tokio::time::sleep(pause).await;

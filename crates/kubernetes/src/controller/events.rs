@@ -10,7 +10,7 @@ use kube::{Api, Client, Resource, ResourceExt};
 use tokio::sync::mpsc;
 use tokio::task::JoinHandle;
 
-use super::call::{Backoff, Complaint, Failure, call};
+use super::call::{Complaint, Failure, RETRY, call};
 use super::health::Metrics;
 use crate::decide::Event;
 
@@ -72,13 +72,13 @@ async fn send(client: Client, mut queued: mpsc::Receiver<Box<core::Event>>, metr
 
 async fn create(client: &Client, event: &core::Event) -> Result<(), Failure> {
     let events = Api::<core::Event>::namespaced(client.clone(), &event.namespace().unwrap_or_default());
-    let (mut backoff, params) = (Backoff::default(), PostParams::default());
+    let (mut backoff, params) = (RETRY, PostParams::default());
     for _ in 1..TRIES {
         match call(events.create(&params, event)).await {
             // An earlier try got through.
             Ok(_) | Err(Failure::Conflict) => return Ok(()),
             Err(failure @ (Failure::NotFound(_) | Failure::Refused(_))) => return Err(failure),
-            Err(Failure::Other(_)) => tokio::time::sleep(backoff.fail()).await,
+            Err(Failure::Other(_)) => tokio::time::sleep(backoff.after_failure()).await,
         }
     }
     call(events.create(&params, event)).await.map(drop)

@@ -4,10 +4,11 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use k8s_openapi::api::apps::v1::{StatefulSet, StatefulSetUpdateStrategy};
+use model::Backoff;
 use tokio::time::Instant;
 
 use super::act::Templates;
-use super::call::{Backoff, Complaint};
+use super::call::{Complaint, RETRY};
 use super::checks::Checks;
 use super::watch::Watched;
 use crate::decide::{Pod, Write};
@@ -53,7 +54,7 @@ impl Tracked {
             timer: None,
             streak: 0,
             gives_way_until: None,
-            backoff: Backoff::default(),
+            backoff: RETRY,
             complaint: Complaint::default(),
         }
     }

@@ -15,7 +15,7 @@ use tokio::sync::mpsc;
 use tokio::time::{Instant, sleep, timeout};
 
 use super::Context;
-use super::call::{Backoff, Complaint, Failure, call, call_within};
+use super::call::{Complaint, Failure, RETRY, call, call_within};
 use super::pods::{self, WirePod};
 use crate::decide::{self, Pod};
 
@@ -115,7 +115,7 @@ struct Page<T> {
 pub async fn follow<T: Watched>(context: &Context, news: mpsc::Sender<News<T::Kept>>) {
     let request = Request::new(T::path(context.namespace.as_deref()));
     let watch = Watch::<T> { client: &context.client, request, news };
-    let (mut backoff, mut complaint) = (Backoff::default(), Complaint::default());
+    let (mut backoff, mut complaint) = (RETRY, Complaint::default());
     loop {
         let began = Instant::now();
         let Err(failure) = watch.run().await;
@@ -126,7 +126,7 @@ pub async fn follow<T: Watched>(context: &Context, news: mpsc::Sender<News<T::Ke
             complaint.withdraw();
         }
         complaint.make(format!("cannot watch {}: {failure}", T::PLURAL));
-        sleep(backoff.fail()).await;
+        sleep(backoff.after_failure()).await;
     }
 }
 

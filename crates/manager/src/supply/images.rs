@@ -5,14 +5,13 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::io::Read;
 use std::sync::{Arc, Mutex, PoisonError};
-use std::time::Duration;
 
 use axum::body::Body;
 use model::api::{ApiError, ErrorKind};
 use model::container::Image;
 use model::limits::IMAGE_BYTES;
 use model::spec::Launch;
-use model::{Digest, Millis, NodeId, ServiceName, StackName, Timestamp};
+use model::{Backoff, Digest, Millis, NodeId, ServiceName, StackName, Timestamp};
 use serde::{Deserialize, Serialize};
 use store::{BodyReader, MAX_OPS, Op, Store, Txn};
 use tokio::sync::watch;
@@ -26,8 +25,7 @@ const PREFIX: &str = "images/";
 const UNNAMED_FOR: Millis = Millis::seconds(3600);
 /// Any node that runs an image has it, so more would not help.
 const NODES_ASKED: usize = 16;
-const FIRST_PAUSE: Duration = Duration::from_millis(500);
-const LONGEST_PAUSE: Duration = Duration::from_secs(600);
+const RETRY: Backoff = Backoff::millis(500, 600_000);
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) struct Stored {
@@ -120,9 +118,9 @@ impl Manager {
     /// Stores the images that stacks from before the cluster need, so that they outlast their machine.
     pub async fn store_images(self) {
         let work = async {
-            let mut pause = FIRST_PAUSE;
+            let mut backoff = RETRY;
             loop {
-                tokio::time::sleep(pause).await;
+                tokio::time::sleep(backoff.after_failure()).await;
                 let mut is_done = true;
                 for stack in self.holdings().await.ok()? {
                     for (id, image) in
@@ -137,7 +135,6 @@ impl Manager {
                 if is_done {
                     return Some(());
                 }
-                pause = LONGEST_PAUSE.min(pause * 2);
             }
         };
         tokio::select! {

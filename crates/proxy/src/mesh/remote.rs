@@ -12,7 +12,7 @@ use tokio::time::sleep;
 use super::Mesh;
 use super::peer::Peer;
 use super::wire::{Ask, Errand, Note, Vacancy};
-use crate::endpoint::{FIRST_BACKOFF, LAST_BACKOFF};
+use crate::endpoint::RETRY;
 use crate::lock;
 use crate::port::Port;
 
@@ -103,14 +103,13 @@ impl RemoteEndpoint {
         }
         let endpoint = Arc::downgrade(self);
         tokio::spawn(async move {
-            let mut pause = FIRST_BACKOFF;
+            let mut backoff = RETRY;
             loop {
-                sleep(pause).await;
+                sleep(backoff.after_failure()).await;
                 let Some(endpoint) = endpoint.upgrade() else { return };
                 if !endpoint.look().await {
                     return endpoint.is_looking.store(false, Relaxed);
                 }
-                pause = LAST_BACKOFF.min(pause * 2);
             }
         });
     }

@@ -7,12 +7,12 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use ipc::{Channel, DataDir};
+use model::Backoff;
 use serde_json::Value;
 use tokio::sync::{mpsc, oneshot, watch};
 use tokio::time::{Instant, sleep, timeout};
 
 use super::launch::connect_or_start;
-use crate::os::back_off;
 use crate::os::pidfd::Pidfd;
 use crate::wire::{self, Call, Error, Message, Notice, Request};
 
@@ -101,7 +101,7 @@ async fn open_eventually(
     failures: &mut u32,
 ) -> (Connection, Notice) {
     loop {
-        sleep(back_off(*failures, Duration::from_millis(2), Duration::from_secs(2))).await;
+        sleep(Backoff::millis(2, 2_000).after_repeat(*failures)).await;
         let why = match timeout(HELPER_PATIENCE, Connection::open(data_dir)).await {
             Ok(Ok(opened)) => return opened,
             Ok(Err(error)) => error.to_string(),

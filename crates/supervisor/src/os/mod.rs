@@ -10,7 +10,6 @@ use std::io;
 use std::os::fd::OwnedFd;
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
-use std::time::Duration;
 
 use tokio::io::Interest;
 use tokio::io::unix::AsyncFd;
@@ -18,14 +17,6 @@ use tokio::io::unix::AsyncFd;
 pub fn watch_readable(fd: OwnedFd) -> io::Result<AsyncFd<OwnedFd>> {
     // SAFETY: the `AsyncFd` owns the descriptor, and nothing here replaces it.
     Ok(unsafe { AsyncFd::register_with_interest(fd, Interest::READABLE) }?)
-}
-
-/// Nothing after no failure or one, then `first`, doubling up to `most`.
-pub fn back_off(failures: u32, first: Duration, most: Duration) -> Duration {
-    match failures.checked_sub(2) {
-        None => Duration::ZERO,
-        Some(doublings) => first.saturating_mul(1 << doublings.min(30)).min(most),
-    }
 }
 
 pub fn is_same_file(a: impl AsRef<Path>, b: impl AsRef<Path>) -> bool {

@@ -3,12 +3,12 @@
 use std::rc::Rc;
 use std::time::Duration;
 
+use model::Backoff;
 use model::instance::Exit;
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep};
 
 use super::context::Context;
-use crate::os::back_off;
 use crate::os::child::Role;
 use crate::os::pidfd::Pidfd;
 
@@ -17,8 +17,7 @@ const FIRST_ATTACH: Duration = Duration::from_secs(5);
 /// A daemon that fails sooner than this after attaching is restarted with back-off.
 const STEADY: Duration = Duration::from_secs(10);
 const RESTARTS_WITHOUT_ATTACH: u32 = 8;
-const FIRST_DELAY: Duration = Duration::from_millis(100);
-const LONGEST_DELAY: Duration = Duration::from_secs(10);
+const RESTART: Backoff = Backoff::millis(100, 10_000);
 
 #[derive(Clone)]
 enum Presence {
@@ -82,7 +81,7 @@ impl Daemon {
             if !self.context.owns_folder() {
                 return tracing::warn!("not restarting the daemon: the data folder was deleted");
             }
-            sleep(back_off(*failures, FIRST_DELAY, LONGEST_DELAY)).await;
+            sleep(RESTART.after_repeat(*failures)).await;
             match self.context.start_own(Role::Daemon, None) {
                 Ok(process) => process.ended().await,
                 Err(error) => tracing::warn!("cannot restart the daemon: {error}"),

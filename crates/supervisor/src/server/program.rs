@@ -61,8 +61,8 @@ fn locate(program: &str, spawn: &Spawn) -> Result<PathBuf, String> {
     }
     let search = spawn.environment.get("PATH").map_or(DEFAULT_PATH, String::as_str);
     let mut why = format!("no such file in PATH ({})", search.escape_debug());
-    for folder in search.split(':') {
-        let path = spawn.working_dir.join(folder).join(program);
+    for place in model::shell::places(program, search) {
+        let path = spawn.working_dir.join(place);
         match check_runnable(&path) {
             Ok(()) => return Ok(path),
             Err(error) if path.is_file() => why = format!("{} for {path:?}", describe(&error)),

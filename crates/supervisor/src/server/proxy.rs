@@ -9,15 +9,16 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use ipc::{Channel, DataDir};
+use model::Backoff;
 use model::port::Listen;
 use model::routes::{ProxyReply, ProxyRequest};
 use tokio::time::{sleep, timeout};
 
 use super::ports::Ports;
 use crate::os::child::OWN_BINARY;
+use crate::os::is_same_file;
 use crate::os::pidfd::Pidfd;
 use crate::os::tree::{self, Mark};
-use crate::os::{back_off, is_same_file};
 use crate::wire::peer_pid;
 
 /// A proxy that takes longer to start or to answer is killed.
@@ -74,7 +75,7 @@ impl Proxy {
                 } else if process.has_ended() {
                     break;
                 }
-                sleep(back_off(tries, Duration::from_millis(1), Duration::from_millis(20))).await;
+                sleep(Backoff::millis(1, 20).after_repeat(tries)).await;
             }
             Err(io::Error::other("it exited as it started"))
         };

@@ -8,8 +8,8 @@ use std::path::PathBuf;
 use std::rc::Rc;
 use std::time::Duration;
 
-use model::StackName;
 use model::port::Listen;
+use model::{Backoff, StackName};
 use serde::{Deserialize, Serialize};
 use tokio::sync::{Mutex, MutexGuard, Notify};
 use tokio::time::{Instant, sleep, timeout};
@@ -19,15 +19,14 @@ use super::ports::Ports;
 use super::proxy::{self, Proxy};
 use super::upgrade;
 use crate::os::child::Role;
+use crate::os::describe;
 use crate::os::pidfd::Pidfd;
 use crate::os::tree::Mark;
-use crate::os::{back_off, describe};
 use crate::wire::{self, Error, Notice};
 
 /// A proxy that lasted this long was no part of a crash loop.
 const STEADY: Duration = Duration::from_secs(1);
-const FIRST_DELAY: Duration = Duration::from_millis(10);
-const LONGEST_DELAY: Duration = Duration::from_secs(2);
+const RETRY: Backoff = Backoff::millis(10, 2_000);
 const SERVING_PATIENCE: Duration = Duration::from_secs(40);
 
 pub struct Traffic {
@@ -117,7 +116,7 @@ impl Traffic {
                 None => false,
             };
             failures = if is_steady { 0 } else { failures.saturating_add(1) };
-            sleep(back_off(failures, FIRST_DELAY, LONGEST_DELAY)).await;
+            sleep(RETRY.after_repeat(failures)).await;
         }
     }
 

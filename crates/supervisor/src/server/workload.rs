@@ -6,20 +6,18 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use model::instance::Exit;
-use model::{InstanceId, Millis, Timestamp};
+use model::{Backoff, InstanceId, Millis, Timestamp};
 use rustix::time::{ClockId, clock_gettime};
 use tokio::sync::Notify;
 use tokio::time::{sleep, timeout};
 
 use super::output::Output;
 use super::record::{Files, Record, Stop};
-use crate::os::back_off;
 use crate::os::pidfd::{self, Pidfd};
 use crate::os::procfs::Stat;
 use crate::wire::{Process, Started};
 
-const FIRST_DELAY: Duration = Duration::from_millis(1);
-const LONGEST_DELAY: Duration = Duration::from_millis(500);
+const SEARCH: Backoff = Backoff::millis(1, 500);
 /// A tree is searched again at once this often. After that it is fighting back, or the search keeps failing.
 const EAGER_SEARCHES: u32 = 8;
 
@@ -142,7 +140,7 @@ impl Workload {
             if let Err(error) = cleared {
                 tracing::warn!("cannot end the rest of {} yet: {error}", self.instance);
             }
-            match back_off(round.saturating_sub(EAGER_SEARCHES), FIRST_DELAY, LONGEST_DELAY) {
+            match SEARCH.after_repeat(round.saturating_sub(EAGER_SEARCHES)) {
                 Duration::ZERO => tokio::task::yield_now().await,
                 delay => {
                     sleep(delay.min(self.grace_left().filter(|left| !left.is_zero()).unwrap_or(delay))).await

@@ -16,7 +16,7 @@ use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep, timeout};
 
 use super::{ContainerDriver, Reach};
-use crate::backoff::Backoff;
+use crate::RETRY;
 use crate::task::Task;
 
 const ANSWER_WITHIN: Duration = Duration::from_secs(20);
@@ -90,7 +90,7 @@ impl ContainerDriver {
     }
 
     async fn follow_any_engine(self: &Arc<Self>) -> Infallible {
-        let (mut connections, mut backoff) = (self.stacks.connection(), Backoff::default());
+        let (mut connections, mut backoff) = (self.stacks.connection(), RETRY);
         loop {
             let connection = connections.borrow_and_update().clone();
             let is_same = |next: &Option<Connection>| match (next, &connection) {
@@ -118,7 +118,7 @@ impl ContainerDriver {
             let error = if error.is_unknown() { error } else { connection.engine.unknown(error) };
             self.set_reach(Reach::Down(error.to_string()));
             if began.elapsed() > ANSWER_WITHIN {
-                backoff = Backoff::default();
+                backoff = RETRY;
             }
             sleep(backoff.after_failure()).await;
         }
@@ -132,7 +132,7 @@ impl ContainerDriver {
         let engine = &connection.engine;
         let events = in_time(engine, engine.open(Method::GET, &path, Payload::Empty)).await?.into_body();
         let lists = async {
-            let mut backoff = Backoff::default();
+            let mut backoff = RETRY;
             loop {
                 let doubts = self.ledger().doubts;
                 self.list(connection).await?;

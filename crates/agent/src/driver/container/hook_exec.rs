@@ -23,7 +23,7 @@ use super::body::fields_of;
 use super::exec::in_time;
 use super::inspect::{KILLED, ends_soon};
 use super::tree::Tree;
-use crate::backoff::Backoff;
+use crate::RETRY;
 use crate::driver::hooks::{End, RUN_VARIABLE, variables_of};
 use crate::resolver::{HookExit, HookOrder};
 
@@ -120,7 +120,7 @@ impl ContainerDriver {
         id: &InstanceId,
         record: &Record,
     ) -> Result<Option<i32>, EngineError> {
-        let mut backoff = Backoff::default();
+        let mut backoff = RETRY;
         loop {
             let exec = state(engine, record).await?;
             if let Some(code) = exec.and_then(|exec| exec.code()).filter(|code| *code != BROKEN) {

@@ -12,7 +12,7 @@ use model::container::Image;
 
 use super::start::Failure;
 use super::{ContainerDriver, lock};
-use crate::backoff::Backoff;
+use crate::RETRY;
 use crate::supplies::{self, download};
 
 impl ContainerDriver {
@@ -28,7 +28,7 @@ impl ContainerDriver {
 
     /// It waits for as long as the engine or the leader is away.
     pub async fn fetch_image(&self, slot: &SlotKey, image: &Image) -> Result<(), String> {
-        let mut backoff = Backoff::default();
+        let mut backoff = RETRY;
         while !self.has_image(image) {
             match self.supply_image(&self.connected().await.engine, slot, image).await {
                 Err(Failure::Unknown(_)) => self.doubt(),

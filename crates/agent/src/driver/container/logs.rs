@@ -18,7 +18,7 @@ use tokio::time::{sleep, timeout};
 
 use super::ledger::Container;
 use super::{ContainerDriver, Reach, lock};
-use crate::backoff::Backoff;
+use crate::RETRY;
 
 const KEPT_LINES: usize = 2000;
 const KEPT_BYTES: usize = 2 << 20;
@@ -147,7 +147,7 @@ impl Feed {
     }
 
     async fn follow(&mut self, lines: &Sender<LogLine>) {
-        let mut backoff = Backoff::default();
+        let mut backoff = RETRY;
         loop {
             let was_running = self.driver.ledger().is_running(&self.container.id);
             let since = self.through + 1;

@@ -39,8 +39,8 @@ pub use self::remove::Removal;
 use self::template::Machine;
 use super::files::Files;
 use super::turns::Turns;
+use crate::RETRY;
 use crate::Supplies;
-use crate::backoff::Backoff;
 
 /// More at once only make each slower, until the engine's answers come too late.
 const STARTS_AT_ONCE: usize = 16;
@@ -149,7 +149,7 @@ impl ContainerDriver {
     where
         F: Future<Output = Result<T, EngineError>>,
     {
-        let mut backoff = Backoff::default();
+        let mut backoff = RETRY;
         loop {
             match attempt(self.connected().await.engine).await {
                 Ok(answer) => return answer,

@@ -9,7 +9,7 @@ use model::{InstanceId, SlotKey, StackName};
 use tokio::time::{sleep, sleep_until, timeout};
 
 use super::{ContainerDriver, Reach, lock};
-use crate::backoff::Backoff;
+use crate::RETRY;
 
 /// A removal slows the starts beside it, so it waits until there has been none for this long.
 const LULL: Duration = Duration::from_millis(600);
@@ -89,7 +89,7 @@ impl ContainerDriver {
     }
 
     pub(super) async fn remove(self: &Arc<Self>, id: &InstanceId, containers: &[String], removal: Removal) {
-        let mut backoff = Backoff::default();
+        let mut backoff = RETRY;
         while let Err(error) = self.try_remove(id, containers, removal).await {
             let pause = backoff.after_failure();
             if backoff.failures().is_power_of_two() {

@@ -19,7 +19,7 @@ use super::files::Laid;
 use super::inspect::{Inspected, inspect};
 use super::remove::removal_path;
 use super::{ContainerDriver, Ledger, to_the_end};
-use crate::backoff::Backoff;
+use crate::RETRY;
 use crate::driver::Target;
 
 /// For a container to join, and for one of ours to give up a name.
@@ -58,7 +58,7 @@ enum Goal {
 impl ContainerDriver {
     /// Tries until the answer is certain. After `Ok` the ledger has the container as started.
     pub async fn start(self: &Arc<Self>, target: &Target) -> Result<(), String> {
-        let (mut backoff, mut busy_since) = (Backoff::default(), None);
+        let (mut backoff, mut busy_since) = (RETRY, None);
         loop {
             match self.attempt(target, Goal::Started).await {
                 Ok(()) => return Ok(()),

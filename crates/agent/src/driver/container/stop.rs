@@ -9,7 +9,7 @@ use model::{InstanceId, Millis, Timestamp};
 use tokio::time::{sleep, timeout};
 
 use super::{ContainerDriver, Ledger};
-use crate::backoff::Backoff;
+use crate::RETRY;
 
 const KILL: i32 = 9;
 /// A container that is still there after this is killed again.
@@ -18,7 +18,7 @@ const KILLED_WITHIN: Duration = Duration::from_secs(10);
 impl ContainerDriver {
     /// Tries until it has ended, which the ledger then says. `false` means that it never started.
     pub async fn stop(self: &Arc<Self>, id: &InstanceId, signal: i32, grace: Millis) -> bool {
-        let (mut backoff, mut kill_at) = (Backoff::default(), self.files.kill_at(id));
+        let (mut backoff, mut kill_at) = (RETRY, self.files.kill_at(id));
         loop {
             let engine = self.connected().await.engine;
             match self.try_stop(&engine, id, signal, grace, &mut kill_at).await {

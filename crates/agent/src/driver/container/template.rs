@@ -14,8 +14,7 @@ pub struct Machine {
 
 impl Machine {
     pub fn this() -> Self {
-        let hostname = std::fs::read_to_string("/proc/sys/kernel/hostname").unwrap_or_default();
-        Self { hostname: hostname.trim().to_owned(), architecture: std::env::consts::ARCH.to_owned() }
+        Self { hostname: model::host::name(), architecture: std::env::consts::ARCH.to_owned() }
     }
 }
 

@@ -13,7 +13,7 @@ use super::{Heritage, anonymous_volume};
 use crate::EngineError;
 use crate::engine::{Method, Payload, escape};
 use crate::stacks::scope::Scope;
-use crate::stacks::shared::{Trouble, back_off};
+use crate::stacks::shared::{Trouble, retries};
 
 const LONGEST_PAUSE: Duration = Duration::from_millis(250);
 /// How long its dependents wait for a container whose health stays undecided.
@@ -54,7 +54,7 @@ impl Scope {
                     }
                 }
             }
-            sleep(back_off(failures, LONGEST_PAUSE)).await;
+            sleep(retries(LONGEST_PAUSE).after(failures)).await;
         }
     }
 

@@ -136,7 +136,7 @@ impl Leader {
             }
         }
         tracked.turn = Turn::BackingOff;
-        let pause = tracked.backoff.fail();
+        let pause = tracked.backoff.after_failure();
         self.set_timer(uid, Some(pause));
     }
 }
