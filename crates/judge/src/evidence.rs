@@ -1,6 +1,6 @@
 //! What a proxy has seen of a trial, in its stored and wire form.
 
-use std::ops::{Index, IndexMut};
+use std::ops::{Index, IndexMut, Range};
 
 use serde::{Deserialize, Serialize};
 
@@ -93,6 +93,16 @@ impl Evidence {
     pub fn tally(&self, side: Side) -> Tally {
         let Counts { requests, errors, slow, ref latencies, .. } = self.sides[side];
         Tally { requests, errors, slow, p50_us: latencies.quantile(0.5), p99_us: latencies.quantile(0.99) }
+    }
+
+    /// How many of a side's requests took how long, from the quickest.
+    pub fn latencies(&self, side: Side) -> impl Iterator<Item = (Range<u64>, u64)> {
+        self.sides[side].latencies.buckets()
+    }
+
+    /// The wait beyond which a request counts as slow, once that is known.
+    pub fn slow_after_us(&self) -> Option<u64> {
+        self.slow_after_us
     }
 
     pub(crate) fn case(&self, measure: Measure) -> Case {

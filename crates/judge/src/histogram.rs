@@ -1,5 +1,7 @@
 //! Latencies in buckets that are at most an eighth wide.
 
+use std::ops::Range;
+
 use serde::{Deserialize, Serialize};
 
 const PER_DOUBLING: u64 = 8;
@@ -37,6 +39,12 @@ impl Histogram {
         Some(middle_of(bucket.min(bucket_of(LONGEST))))
     }
 
+    /// Those that are not empty, each with its count.
+    pub fn buckets(&self) -> impl Iterator<Item = (Range<u64>, u64)> {
+        let counts = self.0.iter().copied().enumerate().take(bucket_of(LONGEST) + 1);
+        counts.filter(|&(_, count)| count > 0).map(|(bucket, count)| (range_of(bucket), count))
+    }
+
     fn reach(&mut self, buckets: usize) {
         if self.0.len() < buckets {
             self.0.resize(buckets, 0);
@@ -50,9 +58,15 @@ fn bucket_of(latency: u64) -> usize {
     (u64::from(shift) * PER_DOUBLING + (latency >> shift)) as usize
 }
 
-fn middle_of(bucket: usize) -> u64 {
+fn range_of(bucket: usize) -> Range<u64> {
     let shift = (bucket as u64 / PER_DOUBLING).saturating_sub(1);
-    ((bucket as u64 - shift * PER_DOUBLING) << shift) + (1 << shift) / 2
+    let start = (bucket as u64 - shift * PER_DOUBLING) << shift;
+    start..start + (1 << shift)
+}
+
+fn middle_of(bucket: usize) -> u64 {
+    let Range { start, end } = range_of(bucket);
+    start + (end - start) / 2
 }
 
 #[cfg(test)]
@@ -63,6 +77,7 @@ mod tests {
     fn a_latency_comes_back_within_a_sixteenth() {
         for latency in (0..5_000).chain((13..32).flat_map(|bits| [(1 << bits) - 1, 1 << bits])) {
             assert!(middle_of(bucket_of(latency)).abs_diff(latency) <= latency / 16, "{latency}");
+            assert!(range_of(bucket_of(latency)).contains(&latency), "{latency}");
         }
         assert_eq!(bucket_of(u64::MAX), bucket_of(LONGEST));
     }

@@ -10,7 +10,7 @@ use model::api::{Accepted, Action, ApiError, ErrorKind, Plan, UpRequest};
 use model::limits::FILE_BYTES;
 use model::rollout::RolloutKind;
 use model::spec::{Completion, Launch, ServiceSpec};
-use model::{Digest, ServiceName, StackName};
+use model::{Digest, RolloutId, ServiceName, StackName};
 use planner::{Command, Heard, StackState};
 use store::{Blobs, Vault};
 
@@ -58,7 +58,17 @@ impl Manager {
         Ok(plan)
     }
 
-    pub(crate) async fn submit(&self, stack: StackName, mut command: Command) -> Result<Accepted, ApiError> {
+    pub(crate) async fn submit(&self, stack: StackName, command: Command) -> Result<Accepted, ApiError> {
+        self.submit_for(stack, command, None).await
+    }
+
+    /// Refuses the command unless `seen` is the latest rollout when its turn comes.
+    pub(crate) async fn submit_for(
+        &self,
+        stack: StackName,
+        mut command: Command,
+        seen: Option<RolloutId>,
+    ) -> Result<Accepted, ApiError> {
         let sealed = match &mut command {
             Command::Up(request) => {
                 let sealed = seal(&self.vault, request)?;
@@ -77,8 +87,9 @@ impl Manager {
                 .map_err(ApiError::internal)?
                 .map_err(ApiError::internal)?;
         }
-        let mut accepted =
-            self.order(|reply| Order::Submit(stack, Submission::new(command, supervisor, reply))).await?;
+        let mut accepted = self
+            .order(|reply| Order::Submit(stack, Submission::new(command, seen, supervisor, reply)))
+            .await?;
         accepted.plan.warnings.extend(warnings);
         Ok(accepted)
     }

@@ -2,10 +2,10 @@
 
 use std::collections::BTreeSet;
 
-use model::StackName;
 use model::api::{Accepted, ApiError};
 use model::port::{BindCause, BindError, Listen, Port};
-use planner::{Command, Proposal};
+use model::{RolloutId, StackName};
+use planner::{Command, Proposal, StackState};
 
 use crate::bindings;
 use crate::commands::{check_content, propose};
@@ -20,6 +20,8 @@ const PICKS: usize = 8;
 
 pub(crate) struct Submission {
     command: Command,
+    /// The command is refused unless this is the latest rollout.
+    seen: Option<RolloutId>,
     /// Of this machine's supervisor, if its rights matter.
     supervisor: Option<u32>,
     pub reply: Reply<Accepted>,
@@ -35,8 +37,13 @@ struct Binding {
 }
 
 impl Submission {
-    pub fn new(command: Command, supervisor: Option<u32>, reply: Reply<Accepted>) -> Self {
-        Self { command, supervisor, reply, binding: None, taken: Vec::new() }
+    pub fn new(
+        command: Command,
+        seen: Option<RolloutId>,
+        supervisor: Option<u32>,
+        reply: Reply<Accepted>,
+    ) -> Self {
+        Self { command, seen, supervisor, reply, binding: None, taken: Vec::new() }
     }
 
     pub fn is_binding(&self) -> bool {
@@ -52,6 +59,9 @@ impl Submission {
     ) -> Result<Option<Accepted>, ApiError> {
         // The next pass lets go of any port that goes unused.
         tracked.needs_pass |= self.is_binding();
+        if let Some(seen) = self.seen {
+            require_latest(&tracked.state, &self.command, seen)?;
+        }
         if let Some(Binding { command, listens }) = self.binding.take().map(|binding| *binding) {
             let proposal = planner::propose(&tracked.state, &tracked.heard, &command)?;
             match refusal(tracked, means.nodes, &proposal) {
@@ -95,6 +105,25 @@ impl Submission {
         tracked.bindings.retry();
         self.binding = Some(Box::new(Binding { command, listens }));
         Ok(None)
+    }
+}
+
+fn require_latest(state: &StackState, command: &Command, seen: RolloutId) -> Result<(), ApiError> {
+    let request = match command {
+        Command::Rollback(rollback) => rollback.request.as_ref(),
+        Command::Promote(promote) => promote.request.as_ref(),
+        _ => None,
+    };
+    // A request that comes again has done its work, and may have made the newer rollout itself.
+    let repeats = request.is_some_and(|id| state.rollouts.values().any(|each| each.requests.contains(id)));
+    match state.latest_rollout().filter(|latest| latest.id != seen && !repeats) {
+        Some(latest) => {
+            let name = &state.stack.name;
+            let message =
+                format!("this was meant for rollout {seen}, but the latest of {name} is {}", latest.id);
+            Err(ApiError::refused(message).hint(planner::summary(latest)))
+        }
+        None => Ok(()),
     }
 }
 

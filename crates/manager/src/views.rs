@@ -111,6 +111,16 @@ pub(crate) fn status(control: &Control, tracked: &Tracked, all: bool) -> StackSt
     }
 }
 
+pub(crate) fn add_latencies(tracked: &Tracked, status: &mut StackStatus) {
+    for service in status.rollout.iter_mut().flat_map(|rollout| &mut rollout.services) {
+        if let Some(canary) = &mut service.canary
+            && let Some(sides) = planner::latencies(&tracked.state, &tracked.heard, &service.name)
+        {
+            [canary.baseline.latencies, canary.canary.latencies] = sides;
+        }
+    }
+}
+
 /// Refuses a service that has no slot, and so no logs either.
 pub(crate) fn check_services<'a>(
     tracked: &Tracked,
@@ -296,5 +306,5 @@ pub(crate) fn history(tracked: &Tracked) -> History {
         });
     }
     let rollouts = state.rollouts.values().map(|each| rollout(tracked, each)).collect();
-    History { stack: state.stack.name.clone(), revisions, rollouts }
+    History { stack: state.stack.name.clone(), revisions, rollouts, rollback_to: planner::rollback_to(state) }
 }

@@ -116,7 +116,7 @@ fn changed<'a>(keys: impl IntoIterator<Item = (&'a str, bool)>) -> impl Iterator
     keys.into_iter().filter(|(_, differs)| *differs).map(|(key, _)| format!("{key} changed"))
 }
 
-fn launch_differences(old: &Launch, new: &Launch) -> Vec<String> {
+pub(crate) fn launch_differences(old: &Launch, new: &Launch) -> Vec<String> {
     let mut reasons = match (&old.driver, &new.driver) {
         (Driver::Process(was), Driver::Process(is)) => changed([
             ("bundle", was.bundle != is.bundle),
@@ -193,7 +193,7 @@ fn file_differences(old: &[FileMount], new: &[FileMount]) -> BTreeSet<String> {
     files.map(|file| format!("{} {} changed", kind(file), file.name)).collect()
 }
 
-fn setting_differences(old: &ServiceSpec, new: &ServiceSpec) -> impl Iterator<Item = String> {
+pub(crate) fn setting_differences(old: &ServiceSpec, new: &ServiceSpec) -> impl Iterator<Item = String> {
     changed([
         ("depends_on", (&old.depends_on, &old.optional) != (&new.depends_on, &new.optional)),
         ("update_config", old.update != new.update),

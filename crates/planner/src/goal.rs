@@ -7,11 +7,13 @@ use model::api::{ApiError, UpRequest};
 use model::rollout::{Rollout, RolloutKind, RolloutState};
 use model::slot_ranges::SlotRanges;
 use model::spec::StackSpec;
-use model::stack::Target;
+use model::stack::{Revision, Target};
 use model::{RevisionNumber, ServiceName};
 
 use crate::merge::{check_replicas, merge, no_such_service};
 use crate::{Heard, StackState};
+
+const SEE_HISTORY: &str = "`rollwright history` lists the revisions that are kept";
 
 /// Where a command wants the stack.
 pub(crate) struct Goal {
@@ -79,30 +81,33 @@ pub(crate) fn up_goal(state: &StackState, heard: &Heard, request: &UpRequest) ->
     })
 }
 
+/// Where a rollback that names no revision goes.
+pub fn rollback_to(state: &StackState) -> Option<RevisionNumber> {
+    let good = &state.stack.good;
+    match state.unfinished_rollout().filter(|open| open.kind.changes_revision()) {
+        // Two people who ask for a rollback at once want one, not one and its undoing.
+        Some(open) if open.kind == RolloutKind::Rollback && open.state.is_moving() => Some(open.to),
+        open if open.is_some() || is_astray(state) => state.last_good(),
+        _ => good.len().checked_sub(2).map(|index| good[index]),
+    }
+}
+
+pub(crate) fn kept(state: &StackState, number: RevisionNumber) -> Result<&Revision, ApiError> {
+    let missing = || ApiError::refused(format!("{} has no revision {number}", state.stack.name));
+    state.revisions.get(&number).ok_or_else(|| missing().hint(SEE_HISTORY))
+}
+
 pub(crate) fn rollback_goal(
     state: &StackState,
     heard: &Heard,
     asked: Option<RevisionNumber>,
 ) -> Result<Goal, ApiError> {
     let here = stay(state, RolloutKind::Rollback)?;
-    let good = &state.stack.good;
-    let number = match (asked, state.unfinished_rollout().filter(|open| open.kind.changes_revision())) {
-        (Some(number), _) => Some(number),
-        // Two people who ask for a rollback at once want one, not one and its undoing.
-        (None, Some(open)) if open.kind == RolloutKind::Rollback && open.state.is_moving() => Some(open.to),
-        (None, open) if open.is_some() || is_astray(state) => state.last_good(),
-        (None, _) => good.len().checked_sub(2).map(|index| good[index]),
-    };
-    let see_history = "`rollwright history` lists the revisions that are kept";
-    let Some(number) = number else {
+    let Some(number) = asked.or_else(|| rollback_to(state)) else {
         let message = format!("{} has no earlier good revision to go back to", state.stack.name);
-        return Err(ApiError::refused(message).hint(see_history));
+        return Err(ApiError::refused(message).hint(SEE_HISTORY));
     };
-    let Some(revision) = state.revisions.get(&number) else {
-        return Err(
-            ApiError::refused(format!("{} has no revision {number}", state.stack.name)).hint(see_history)
-        );
-    };
+    let revision = kept(state, number)?;
     let target = |(name, spec): (&ServiceName, &model::spec::ServiceSpec)| {
         let is_global = spec.placement.is_global
             || state.current_service(name).is_some_and(|now| now.placement.is_global);

@@ -16,14 +16,14 @@ use axum::extract::{DefaultBodyLimit, State};
 use axum::routing::{MethodRouter, delete, get, post, put};
 use axum::{Json, Router};
 use model::api::{
-    Accepted, ApiError, EjectRequest, Ejection, ErrorKind, History, Plan, PromoteRequest, Removed,
-    RollbackRequest, ScaleRequest, SlotsRequest, StackStatus, StackSummary, Steer, UpRequest,
+    Accepted, ApiError, Difference, EjectRequest, Ejection, ErrorKind, History, Plan, PromoteRequest,
+    Removed, RollbackRequest, ScaleRequest, SlotsRequest, StackStatus, StackSummary, Steer, UpRequest,
 };
 use model::external::Kind;
 use model::limits::REQUEST_BYTES;
 use model::rollout::RolloutKind;
 use model::stack::Removal;
-use model::{Millis, StackName};
+use model::{Millis, RevisionNumber, RolloutId, StackName};
 use planner::Command;
 use serde::Deserialize;
 
@@ -63,6 +63,7 @@ pub fn router(manager: Manager) -> Router {
         .route("/v1/stacks/{stack}/instances/{node}/{instance}/archive/{step}", post(instances::archive))
         .route("/v1/stacks/{stack}/one-offs", get(one_offs::list).post(one_offs::create))
         .route("/v1/stacks/{stack}/history", get(history))
+        .route("/v1/stacks/{stack}/diff", get(difference))
         .route("/v1/stacks/{stack}/rollouts/{id}/progress", get(streams::progress))
         .route("/v1/stacks/{stack}/events", get(streams::events))
         .route("/v1/stacks/{stack}/logs", get(logs::read))
@@ -92,21 +93,47 @@ async fn stacks(State(manager): State<Manager>) -> Answer<Vec<StackSummary>> {
 struct StatusParams {
     #[serde(default)]
     all: bool,
+    #[serde(default)]
+    latencies: bool,
+    warnings: Option<bool>,
 }
 
 async fn status(
     State(manager): State<Manager>,
     Segments(stack): Segments<StackName>,
-    Params(StatusParams { all }): Params<StatusParams>,
+    Params(StatusParams { all, latencies, warnings }): Params<StatusParams>,
 ) -> Answer<StackStatus> {
     // First, since they take time and the rest must be fresh.
-    let warnings = manager.warnings(stack.clone()).await?;
-    let status = manager.look(move |control| Ok(views::status(control, views::find(control, &stack)?, all)));
+    let warnings = if warnings.unwrap_or(true) { manager.warnings(stack.clone()).await? } else { Vec::new() };
+    let status = manager.look(move |control| {
+        let tracked = views::find(control, &stack)?;
+        let mut status = views::status(control, tracked, all);
+        if latencies {
+            views::add_latencies(tracked, &mut status);
+        }
+        Ok(status)
+    });
     Ok(Json(StackStatus { warnings, ..status.await? }))
 }
 
 async fn history(State(manager): State<Manager>, Segments(stack): Segments<StackName>) -> Answer<History> {
     Ok(Json(manager.look(move |control| views::find(control, &stack).map(views::history)).await?))
+}
+
+#[derive(Deserialize)]
+struct DifferenceParams {
+    from: Option<RevisionNumber>,
+    to: Option<RevisionNumber>,
+}
+
+async fn difference(
+    State(manager): State<Manager>,
+    Segments(stack): Segments<StackName>,
+    Params(DifferenceParams { from, to }): Params<DifferenceParams>,
+) -> Answer<Difference> {
+    let found =
+        manager.look(move |control| planner::difference(&views::find(control, &stack)?.state, from, to));
+    Ok(Json(found.await?))
 }
 
 async fn plan(
@@ -139,12 +166,19 @@ async fn eject(
     Ok(Json(work.await.map_err(ApiError::internal)??))
 }
 
+/// The rollout that whoever asks has seen as the latest.
+#[derive(Deserialize)]
+struct Seen {
+    rollout: Option<RolloutId>,
+}
+
 async fn rollback(
     State(manager): State<Manager>,
     Segments(stack): Segments<StackName>,
+    Params(Seen { rollout }): Params<Seen>,
     Body(request): Body<RollbackRequest>,
 ) -> Answer<Accepted> {
-    submit(&manager, stack, Command::Rollback(request)).await
+    Ok(Json(manager.submit_for(stack, Command::Rollback(request), rollout).await?))
 }
 
 async fn scale(
@@ -158,9 +192,10 @@ async fn scale(
 async fn promote(
     State(manager): State<Manager>,
     Segments(stack): Segments<StackName>,
+    Params(Seen { rollout }): Params<Seen>,
     Body(request): Body<PromoteRequest>,
 ) -> Answer<Accepted> {
-    submit(&manager, stack, Command::Promote(request)).await
+    Ok(Json(manager.submit_for(stack, Command::Promote(request), rollout).await?))
 }
 
 fn slots(kind: RolloutKind) -> MethodRouter<Manager> {
@@ -170,8 +205,8 @@ fn slots(kind: RolloutKind) -> MethodRouter<Manager> {
 }
 
 fn steer(steer: Steer) -> MethodRouter<Manager> {
-    post(async move |State(manager): State<Manager>, Segments(stack)| {
-        submit(&manager, stack, Command::Steer(steer)).await
+    post(async move |State(manager): State<Manager>, Segments(stack), Params(Seen { rollout })| {
+        manager.submit_for(stack, Command::Steer(steer), rollout).await.map(Json).map_err(Failure)
     })
 }
 

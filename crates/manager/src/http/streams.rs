@@ -91,8 +91,9 @@ fn is_only_counted_on(before: &Progress, now: &Progress) -> bool {
     let mut now = now.clone();
     for (before, now) in before.rollout.services.iter().zip(&mut now.rollout.services) {
         if let (Some(before), Some(now)) = (&before.canary, &mut now.canary) {
-            now.baseline = SideStatus { ready: now.baseline.ready, ..before.baseline };
-            now.canary = SideStatus { ready: now.canary.ready, ..before.canary };
+            now.baseline = SideStatus { ready: now.baseline.ready, ..before.baseline.clone() };
+            now.canary = SideStatus { ready: now.canary.ready, ..before.canary.clone() };
+            now.slow_after_ms = before.slow_after_ms;
             now.reason.clone_from(&before.reason);
         }
     }

@@ -19,6 +19,9 @@ pub struct CanaryStatus {
     /// The numbers behind the verdict, or why there are none.
     pub reason: String,
     pub checks: Vec<CheckStatus>,
+    /// The wait beyond which a request counts as slow, once that is known.
+    #[serde(default)]
+    pub slow_after_ms: Option<f64>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -31,6 +34,17 @@ pub struct SideStatus {
     pub slow: u64,
     pub p50_ms: Option<f64>,
     pub p99_ms: Option<f64>,
+    /// Over the whole trial, from the quickest, without the empty buckets. Only for a request with `latencies`.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub latencies: Vec<LatencyBucket>,
+}
+
+/// The requests that took at least `from_ms`, and less than `to_ms`.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct LatencyBucket {
+    pub from_ms: f64,
+    pub to_ms: f64,
+    pub requests: u64,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]

@@ -78,3 +78,31 @@ pub enum Action {
     Stop,
     Keep,
 }
+
+/// What sets two kept revisions apart.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Difference {
+    pub stack: StackName,
+    pub from: RevisionNumber,
+    pub to: RevisionNumber,
+    /// Only those that differ, by name.
+    pub services: Vec<ServiceDifference>,
+    /// What differs outside the services.
+    pub differences: Vec<String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct ServiceDifference {
+    pub name: ServiceName,
+    pub change: Change,
+    /// As a plan's reasons, so never a secret or a variable's value. Empty unless it is `changed`.
+    pub differences: Vec<String>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Change {
+    Added,
+    Removed,
+    Changed,
+}

@@ -163,6 +163,9 @@ pub struct History {
     pub stack: StackName,
     pub revisions: Vec<RevisionSummary>,
     pub rollouts: Vec<RolloutStatus>,
+    /// Where a rollback that names no revision would go.
+    #[serde(default)]
+    pub rollback_to: Option<RevisionNumber>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]

@@ -1,8 +1,10 @@
 //! What a trial's evidence comes to, and how that is told.
 
+use std::ops::Range;
+
 use judge::{Evidence, Side};
 use model::ServiceName;
-use model::api::{CanaryStatus, CheckState, CheckStatus, SideStatus, Verdict};
+use model::api::{CanaryStatus, CheckState, CheckStatus, LatencyBucket, SideStatus, Verdict};
 use model::canary::Canary;
 use model::course::{CourseFailure, Standing, TrialRecord};
 use model::rollout::{Rollout, RolloutState};
@@ -156,15 +158,15 @@ pub(crate) fn status(state: &StackState, heard: &Heard, record: &TrialRecord) ->
     let evidence = evidence(heard, record);
     let side = |side, revision, ready| {
         let tally = evidence.tally(side);
-        let ms = |us: Option<u64>| us.map(|us| us as f64 / 1000.0);
         SideStatus {
             revision,
             ready: u32::try_from(ready).unwrap_or(u32::MAX),
             requests: tally.requests,
             errors: tally.errors,
             slow: tally.slow,
-            p50_ms: ms(tally.p50_us),
-            p99_ms: ms(tally.p99_us),
+            p50_ms: tally.p50_us.map(ms),
+            p99_ms: tally.p99_us.map(ms),
+            latencies: Vec::new(),
         }
     };
     let check = |name: &String| {
@@ -194,5 +196,26 @@ pub(crate) fn status(state: &StackState, heard: &Heard, record: &TrialRecord) ->
         verdict,
         reason,
         checks: canary.checks.iter().map(|each| check(&each.name)).collect(),
+        slow_after_ms: evidence.slow_after_us().map(ms),
     })
+}
+
+/// The baseline's and the canary's. A status leaves them out unless asked, as they are long.
+pub fn latencies(
+    state: &StackState,
+    heard: &Heard,
+    service: &ServiceName,
+) -> Option<[Vec<LatencyBucket>; 2]> {
+    let evidence = evidence(heard, state.trials.get(service)?);
+    let bucket = |(us, requests): (Range<u64>, _)| LatencyBucket {
+        from_ms: ms(us.start),
+        to_ms: ms(us.end),
+        requests,
+    };
+    let of = |side| evidence.latencies(side).map(bucket).collect();
+    Some([Side::Baseline, Side::Canary].map(of))
+}
+
+fn ms(us: u64) -> f64 {
+    us as f64 / 1000.0
 }

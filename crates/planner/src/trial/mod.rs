@@ -20,6 +20,7 @@ use model::{Millis, ServiceName};
 
 pub(crate) use drive::{drive, has_last_word};
 pub(crate) use explain::{plan, plan_warnings};
+pub use findings::latencies;
 pub(crate) use findings::{hold_reason, status, verdicts};
 pub(crate) use members::{Members, has_no_members};
 pub(crate) use promote::{promote, promoted};
