@@ -53,6 +53,7 @@ pub async fn status(daemon: &Daemon) -> Result<DaemonStatus, ApiError> {
             LinkState::Leading => membership.map(|membership| membership.address()),
             LinkState::Searching { .. } | LinkState::LockedOut(_) => None,
         }),
+        settings: Default::default(),
     })
 }
 

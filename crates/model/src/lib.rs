@@ -36,6 +36,7 @@ pub mod spec;
 pub mod stack;
 pub mod time;
 pub mod traefik;
+pub mod traffic;
 pub mod trial;
 pub mod wait;
 pub mod webhook;

@@ -9,6 +9,7 @@ use serde::{Deserialize, Serialize};
 use crate::clients::{ProxyProtocol, Trust};
 use crate::cluster::Peer;
 use crate::port::{AppProtocol, Listen};
+use crate::traffic::{ServiceKey, Traffic};
 use crate::trial::{Trial, TrialId};
 use crate::{InstanceId, NodeId, RevisionNumber, ServiceName, StackName, Timestamp};
 
@@ -75,6 +76,9 @@ pub struct Remote {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Route {
     pub listen: Listen,
+    /// What its traffic is counted under.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub service: Option<ServiceKey>,
     pub protocol: Option<AppProtocol>,
     /// With no backend, a request is held until this time or for 10 s, whichever ends later.
     pub hold_until: Option<Timestamp>,
@@ -97,6 +101,7 @@ impl Route {
         let trust = Trust::default();
         Self {
             listen,
+            service: None,
             protocol,
             hold_until: None,
             backends: Vec::new(),
@@ -140,6 +145,8 @@ pub enum ProxyRequest {
     Evidence,
     /// `Done` comes once the canary of one of these is withdrawn.
     AwaitWithdrawal(BTreeSet<TrialId>),
+    /// Answered by `Traffic`.
+    Traffic,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -148,6 +155,7 @@ pub enum ProxyReply {
     Done,
     Status { pid: u32, retiring: bool, listeners: Vec<Listen> },
     Evidence(Vec<Findings>),
+    Traffic(Traffic),
     Refused(String),
 }
 

@@ -53,6 +53,7 @@ pub async fn serve(
     if let Some(mesh) = port.mesh() {
         return Box::pin(mesh::serve(stream, mesh, lifecycle)).await;
     }
+    let _open = port.meter().connections.enter();
     let mut client = Client::new(stream);
     let Ok(mut ends) = client.local_address().map(|local| Ends::new(peer, local)) else { return };
     let trust = port.trust();

@@ -11,6 +11,7 @@ use ipc::{Channel, DataDir};
 use model::InstanceId;
 use model::port::Listen;
 use model::routes::{ProxyReply, ProxyRequest};
+use model::traffic::Traffic;
 use model::trial::TrialId;
 use tls::IdentityFile;
 use tokio::net::UnixListener;
@@ -110,6 +111,10 @@ impl State {
                     ProxyReply::Done
                 }
                 ProxyRequest::Evidence => ProxyReply::Evidence(lock(&self.table).comparisons.findings()),
+                ProxyRequest::Traffic => ProxyReply::Traffic(Traffic {
+                    pid: std::process::id(),
+                    services: lock(&self.table).traffic(),
+                }),
                 ProxyRequest::AddListener(listen) => done(self.add(listen, channel.take_descriptor()).await),
                 ProxyRequest::RemoveListener(listen) => self.remove(listen).await,
                 ProxyRequest::LendListener(listen) => done(self.lend(listen).await.map(|fd| lent = Some(fd))),

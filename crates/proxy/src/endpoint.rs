@@ -12,6 +12,7 @@ use tokio::sync::{OnceCell, Semaphore};
 use tokio::time::{Instant, timeout};
 
 use crate::gauge::Gauge;
+use crate::meter::RevisionMeter;
 use crate::pool::Pool;
 use crate::port::Port;
 use crate::preamble::Ends;
@@ -28,6 +29,7 @@ pub struct Endpoint {
     pub backend: Backend,
     /// Shared with the instance's other ports.
     pub in_flight: Arc<Gauge>,
+    pub meter: Arc<RevisionMeter>,
     pub pool: Arc<Pool>,
     pub settings: Arc<Settings>,
     rest: Mutex<Option<Rest>>,
@@ -45,10 +47,16 @@ struct Rest {
 }
 
 impl Endpoint {
-    pub fn new(backend: Backend, in_flight: Arc<Gauge>, settings: Arc<Settings>) -> Arc<Self> {
+    pub fn new(
+        backend: Backend,
+        in_flight: Arc<Gauge>,
+        meter: Arc<RevisionMeter>,
+        settings: Arc<Settings>,
+    ) -> Arc<Self> {
         Arc::new(Self {
             backend,
             in_flight,
+            meter,
             pool: Pool::new(settings.clone()),
             settings,
             rest: Mutex::default(),

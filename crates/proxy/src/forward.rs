@@ -17,6 +17,7 @@ use crate::lease::{Admission, Lease, Outcome, record};
 use crate::listener::Lifecycle;
 use crate::lock;
 use crate::mesh::{Carried, Passage};
+use crate::meter::RevisionMeter;
 use crate::outlet::Upgrade;
 use crate::pool::{OwnPools, Reuse};
 use crate::port::{Applicant, Port};
@@ -43,20 +44,46 @@ pub async fn forward(
     let h2 = request.version() == Version::HTTP_2;
     let mut request = request.map(|body| RequestBody::new(body, &session.client));
     let arrived = Instant::now();
+    let mut reading = Reading { port: &session.port, arrived, meter: None, status: None };
     let answer = match headers::prepare_request(&mut request, &session.origin) {
-        Ok(upgrade) => Exchange::new(&session, &request, arrived, h2, upgrade).run(request, busy).await,
+        Ok(upgrade) => {
+            Exchange::new(&session, &request, arrived, h2, upgrade)
+                .run(request, busy, &mut reading.meter)
+                .await
+        }
         Err(status) => {
             record(None, Outcome::Invalid(status), arrived);
             Err(Outcome::Invalid(status))
         }
     };
     let invalid = matches!(answer, Err(Outcome::Invalid(_)));
+    let has_left = matches!(answer, Err(Outcome::ClientLeft));
     let mut response = answer.unwrap_or_else(failure);
+    reading.status = (!has_left).then_some(response.status());
     let last = invalid || session.lifecycle.is_retiring();
     if last && !h2 && response.status() != StatusCode::SWITCHING_PROTOCOLS {
         response.headers_mut().insert(CONNECTION, HeaderValue::from_static("close"));
     }
     response
+}
+
+/// Counts a request when it is dropped, as the whole exchange is when its client leaves.
+struct Reading<'a> {
+    port: &'a Port,
+    arrived: Instant,
+    /// Of the backend that has the request.
+    meter: Option<Arc<RevisionMeter>>,
+    status: Option<StatusCode>,
+}
+
+impl Drop for Reading<'_> {
+    fn drop(&mut self) {
+        let (status, latency) = (self.status, self.arrived.elapsed());
+        match &self.meter {
+            Some(meter) => meter.request(status, latency),
+            None => self.port.meter().undelivered.request(status, latency),
+        }
+    }
 }
 
 struct Exchange<'a> {
@@ -94,12 +121,19 @@ impl<'a> Exchange<'a> {
         Self { session, delivery, arrived, bytes: buffered_bytes(request), resend_to: None }
     }
 
-    async fn run(mut self, mut request: Request<RequestBody>, busy: Busy) -> Answer {
+    async fn run(
+        mut self,
+        mut request: Request<RequestBody>,
+        busy: Busy,
+        meter: &mut Option<Arc<RevisionMeter>>,
+    ) -> Answer {
         let (mut again, mut open_sample) = (false, None::<Box<Sample>>);
         loop {
             let headers = request.headers();
             let ask = self.resend_to.map_or(Ask::Request(headers), |side| Ask::Resend(headers, side));
+            *meter = None;
             let admission = self.session.port.admit(&self, ask, std::mem::replace(&mut again, true)).await?;
+            *meter = Some(admission.meter());
             let mut reopen = |side| open_sample.take().filter(|sample| sample.side() == side);
             let mut lease = match admission {
                 Admission::Here(lease) => lease,

@@ -12,6 +12,7 @@ use crate::comparison::Sample;
 use crate::endpoint::Endpoint;
 use crate::gauge::Ticket;
 use crate::mesh::Passage;
+use crate::meter::RevisionMeter;
 use crate::pool::Pool;
 
 /// How a request, or one attempt at it, or a TCP connection ended.
@@ -42,6 +43,15 @@ pub enum Outcome {
 pub enum Admission {
     Here(Lease),
     There(Passage),
+}
+
+impl Admission {
+    pub fn meter(&self) -> Arc<RevisionMeter> {
+        match self {
+            Self::Here(lease) => lease.endpoint.meter.clone(),
+            Self::There(passage) => passage.meter.clone(),
+        }
+    }
 }
 
 /// Holds up the drain of its instance until it is dropped.

@@ -4,7 +4,7 @@
 //! protocol, then `forward` carries requests and `relay` carries bytes. Both get a backend from
 //! `port`, as a `Lease` that counts as in flight until it is dropped. During a trial, `splitter`
 //! first picks the side, and `comparison` counts what came of it. A backend on another node is
-//! reached through `mesh`.
+//! reached through `mesh`. `meter` counts all traffic, for the metrics.
 
 mod body;
 mod client;
@@ -22,6 +22,7 @@ mod headers;
 mod lease;
 mod listener;
 mod mesh;
+mod meter;
 mod outlet;
 mod pool;
 mod port;

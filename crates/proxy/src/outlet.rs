@@ -11,12 +11,14 @@ use tokio::net::TcpStream;
 use crate::client::Client;
 use crate::lease::{Admission, Lease, Outcome};
 use crate::mesh::{RemoteEndpoint, Tunnel};
+use crate::meter::RevisionMeter;
 use crate::port::Port;
 use crate::preamble::Ends;
 use crate::relay::relay;
 
 pub struct Outlet {
     way: Way,
+    meter: Arc<RevisionMeter>,
     /// What the instance has said so far.
     pub greeting: Vec<u8>,
 }
@@ -35,6 +37,7 @@ pub enum Upgrade {
 impl Outlet {
     /// `None` means that another backend is to be tried. Another node opens a probe only once its instance has spoken.
     pub async fn open(admission: Admission, ends: Ends, is_probe: bool) -> Option<Self> {
+        let meter = admission.meter();
         let way = match admission {
             Admission::Here(mut lease) => {
                 if is_probe {
@@ -54,7 +57,7 @@ impl Outlet {
                 Way::There(passage.endpoint, Box::new(tunnel))
             }
         };
-        Some(Self { way, greeting: Vec::new() })
+        Some(Self { way, meter, greeting: Vec::new() })
     }
 
     pub async fn read_greeting(&mut self) -> io::Result<usize> {
@@ -80,6 +83,7 @@ impl Outlet {
             lease.endpoint.mark_reachable(port);
             lease.outcome = Outcome::Relayed;
         }
+        self.meter.tcp_connections.count();
         client.keep_alive();
         if client.write_all(&self.greeting).await.is_err() {
             return;

@@ -18,6 +18,7 @@ use crate::endpoint::{Endpoint, RETRY};
 use crate::gauge::Gauge;
 use crate::lease::{Admission, Lease, Outcome, record};
 use crate::mesh::{Mesh, Passage, RemoteEndpoint};
+use crate::meter::ServiceMeter;
 use crate::rota::{Rota, Target};
 use crate::splitter::{Ask, Choice, Splitter};
 use crate::{Settings, lock};
@@ -52,6 +53,8 @@ struct State {
     trust: Arc<Trust>,
     /// A trusted proxy has sent no PROXY header, and the log has said so.
     lacked_header: bool,
+    /// A port that is between routes keeps it. That of an entrance is never read.
+    meter: Arc<ServiceMeter>,
     all: Rota,
     /// Takes the place of `all` during a trial.
     splitter: Option<Box<Splitter>>,
@@ -95,9 +98,9 @@ impl Port {
         if let Some(route) = route.filter(|route| route.trust != *state.trust) {
             (state.trust, state.lacked_header) = (Arc::new(route.trust.clone()), false);
         }
-        let remotes = route
-            .zip(mesh)
-            .map(|(route, mesh)| RemoteEndpoint::all(&route.remotes, &state.all.remotes, mesh, self));
+        let remotes = route.zip(mesh).map(|(route, mesh)| {
+            RemoteEndpoint::all(&route.remotes, &state.all.remotes, mesh, self, &state.meter)
+        });
         let remotes = remotes.unwrap_or_default();
         if (state.protocol, state.hold_until) == (protocol, hold_until)
             && state.splitter.as_ref().map(|splitter| splitter.terms()) == terms
@@ -111,8 +114,11 @@ impl Port {
         for backend in backends {
             let stays = leaving.get(&backend.instance).is_some_and(|old| old.backend == *backend);
             let kept = if stays { leaving.remove(&backend.instance).cloned() } else { None };
-            let new = || Endpoint::new(backend.clone(), gauge(&backend.instance), self.settings.clone());
-            state.all.endpoints.push(kept.unwrap_or_else(new));
+            let endpoint = kept.unwrap_or_else(|| {
+                let (in_flight, meter) = (gauge(&backend.instance), state.meter.of(backend.revision));
+                Endpoint::new(backend.clone(), in_flight, meter, self.settings.clone())
+            });
+            state.all.endpoints.push(endpoint);
         }
         leaving.values().for_each(|endpoint| endpoint.pool.close());
         (state.protocol, state.hold_until, state.all.remotes) = (protocol, hold_until, remotes);
@@ -122,6 +128,15 @@ impl Port {
             .map(Box::new);
         drop(state);
         self.wake();
+    }
+
+    /// Call it before `set_route`, whose new backends take their meters from it.
+    pub fn set_meter(&self, meter: Arc<ServiceMeter>) {
+        lock(&self.state).meter = meter;
+    }
+
+    pub fn meter(&self) -> Arc<ServiceMeter> {
+        lock(&self.state).meter.clone()
     }
 
     pub fn set_mesh(&self, mesh: Option<Arc<Mesh>>) {
@@ -206,8 +221,8 @@ impl Port {
                 Admission::Here(lease)
             }
             Target::There(endpoint) => {
-                let revision = endpoint.remote.revision;
-                Admission::There(Passage { endpoint, revision, protocol, side, sample })
+                let (revision, meter) = (endpoint.remote.revision, endpoint.meter.clone());
+                Admission::There(Passage { endpoint, revision, meter, protocol, side, sample })
             }
         })
     }
@@ -227,11 +242,18 @@ impl Port {
         } else {
             Box::pin(self.hold(applicant, ask)).await
         };
+        match admitted {
+            Ok(_) if again => self.meter().retried.count(),
+            Err(Outcome::NoBackend) => self.meter().refused_for_no_instance.count(),
+            Err(Outcome::HoldFull) => self.meter().refused_for_full_hold.count(),
+            _ => {}
+        }
         admitted.inspect_err(|&outcome| record(None, outcome, applicant.arrived()))
     }
 
     async fn hold(&self, applicant: &impl Applicant, ask: Ask<'_>) -> Result<Admission, Outcome> {
         let _place = Place::take(self, applicant.bytes()).ok_or(Outcome::HoldFull)?;
+        let _held = self.meter().held.enter();
         loop {
             let changed = self.changed();
             if applicant.has_left() {
@@ -279,6 +301,7 @@ impl State {
         Some(Passage {
             endpoint: endpoint.clone(),
             revision,
+            meter: self.meter.of(revision),
             protocol: self.protocol,
             side,
             sample: sample.map(Box::new),

@@ -13,6 +13,7 @@ use futures_util::stream::FuturesUnordered;
 use ipc::{Channel, DataDir};
 use model::InstanceId;
 use model::routes::{Findings, Mesh, ProxyReply, ProxyRequest, Route, Routes};
+use model::traffic::Traffic;
 use model::trial::TrialId;
 use rustix::time::{ClockId, clock_gettime};
 use tokio::sync::Mutex;
@@ -141,6 +142,21 @@ impl Proxies {
             has_withdrawal |= trials.published.contains(trial) && trials.withdrawn.insert(trial.clone());
         }
         Inquiry { findings, is_complete, has_withdrawal }
+    }
+
+    /// What each proxy has counted, and whether all of them have answered in time.
+    pub async fn traffic(&self) -> (Vec<Traffic>, bool) {
+        let Ok(sockets) = self.sockets() else { return (Vec::new(), false) };
+        let asked = sockets.iter().map(|socket| async {
+            match timeout(self.patience, call(socket, &ProxyRequest::Traffic)).await.ok()?.ok()? {
+                Some(ProxyReply::Traffic(traffic)) => Some(Some(traffic)),
+                // It is gone, or of a release that counts nothing.
+                _ => Some(None),
+            }
+        });
+        let answers = join_all(asked).await;
+        let is_complete = answers.iter().all(Option::is_some);
+        (answers.into_iter().flatten().flatten().collect(), is_complete)
     }
 
     /// Returns once one of the present proxies has a withdrawal that no inquiry has found.

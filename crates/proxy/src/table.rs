@@ -6,18 +6,24 @@ use std::sync::{Arc, Weak};
 use model::InstanceId;
 use model::port::Listen;
 use model::routes::Routes;
+use model::traffic::{ServiceKey, ServiceTraffic};
 use tls::IdentityFile;
+use tokio::time::Instant;
 
 use crate::Settings;
 use crate::comparisons::Comparisons;
 use crate::gauge::Gauge;
 use crate::mesh::Mesh;
+use crate::meter::Meters;
 use crate::port::Port;
 
 pub struct Table {
     settings: Arc<Settings>,
     generation: Option<u64>,
     ports: HashMap<Listen, Arc<Port>>,
+    /// The ports that the table names. Another stays while it has a listener or a client.
+    routed: HashSet<Listen>,
+    meters: Meters,
     /// A gauge lives while its instance is routed or busy, so one that comes back finds its count.
     in_flight: HashMap<InstanceId, Weak<Gauge>>,
     mesh: Arc<Mesh>,
@@ -31,6 +37,8 @@ impl Table {
             settings,
             generation: None,
             ports: HashMap::new(),
+            routed: HashSet::new(),
+            meters: Meters::default(),
             in_flight: HashMap::new(),
             comparisons: Comparisons::default(),
         }
@@ -57,20 +65,38 @@ impl Table {
         }
         for route in &table.routes {
             let comparison = self.comparisons.of(route);
-            self.port(route.listen)
-                .set_route(Some(route), comparison, Some(&mesh), |instance| self.gauge(instance));
+            let port = self.port(route.listen);
+            // The routes that an earlier release has stored name no service.
+            let of_backend = || {
+                let key = &route.backends.first()?.instance.key;
+                Some(ServiceKey::new(&key.stack, &key.slot.service))
+            };
+            if let Some(service) = route.service.clone().or_else(of_backend) {
+                port.set_meter(self.meters.of(&service));
+            }
+            port.set_route(Some(route), comparison, Some(&mesh), |instance| self.gauge(instance));
         }
-        let routed: HashSet<Listen> = table.routes.iter().map(|route| route.listen).collect();
-        self.ports.retain(|listen, port| {
-            let is_for_peers = Some(*listen) == traffic_port;
-            port.set_mesh(is_for_peers.then(|| mesh.clone()));
-            if !routed.contains(listen) {
+        self.routed = table.routes.iter().map(|route| route.listen).collect();
+        for (listen, port) in &self.ports {
+            port.set_mesh((Some(*listen) == traffic_port).then(|| mesh.clone()));
+            if !self.routed.contains(listen) {
                 port.set_route(None, None, None, |_| Arc::default());
             }
-            is_for_peers || routed.contains(listen) || Arc::strong_count(port) > 1
-        });
-        self.in_flight.retain(|_, gauge| gauge.strong_count() > 0);
+        }
+        self.routed.extend(traffic_port);
+        self.forget_unused();
         Ok(())
+    }
+
+    pub fn traffic(&mut self) -> Vec<ServiceTraffic> {
+        self.forget_unused();
+        self.meters.read()
+    }
+
+    fn forget_unused(&mut self) {
+        self.ports.retain(|listen, port| self.routed.contains(listen) || Arc::strong_count(port) > 1);
+        self.in_flight.retain(|_, gauge| gauge.strong_count() > 0);
+        self.meters.forget_unused(Instant::now());
     }
 
     fn gauge(&mut self, instance: &InstanceId) -> Arc<Gauge> {

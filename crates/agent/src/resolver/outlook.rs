@@ -6,6 +6,7 @@ use std::sync::Arc;
 use model::directory::{Directory, Listing, Offer};
 use model::port::Listen;
 use model::routes::{Entrance, Remote, Route, ServicePort};
+use model::traffic::ServiceKey;
 use model::trial::Trial;
 use model::{NodeId, RevisionNumber, ServiceName, StackName};
 
@@ -103,7 +104,7 @@ impl<'a> Outlook<'a> {
     pub fn named(&self, service: Service<'a>, listens: &BTreeMap<u16, Listen>) -> Vec<Route> {
         let slots = self.slots_of(service);
         let Some(listing) = self.directory.get(service.0, service.1) else {
-            return named_routes(slots, listens);
+            return self.called(named_routes(slots, listens), service, listens);
         };
         // Peers often need each other to become ready. But a planned replacement is worth waiting for.
         let takes_rising = listing.hold_until.is_none()
@@ -124,6 +125,7 @@ impl<'a> Outlook<'a> {
     }
 
     fn called(&self, mut table: Vec<Route>, service: Service, listens: &BTreeMap<u16, Listen>) -> Vec<Route> {
+        table.iter_mut().for_each(|route| route.service = Some(ServiceKey::new(service.0, service.1)));
         let Some(listing) = self.directory.get(service.0, service.1) else { return table };
         for (route, port) in table.iter_mut().zip(listens.keys()) {
             let newest =
@@ -143,6 +145,7 @@ impl<'a> Outlook<'a> {
         chosen: impl Fn(RevisionNumber, &Offer) -> bool,
     ) {
         let Some(listing) = self.directory.get(stack, service) else { return };
+        route.service.get_or_insert_with(|| ServiceKey::new(stack, service));
         route.hold_until = route.hold_until.max(listing.hold_until);
         follow(&mut route.trial, listing);
         let port = ServicePort { stack: stack.clone(), service: service.clone(), target };

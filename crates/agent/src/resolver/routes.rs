@@ -10,6 +10,7 @@ use model::instance::{Instance, InstanceState};
 use model::port::Listen;
 use model::routes::{Backend, Route};
 use model::spec::Launch;
+use model::traffic::ServiceKey;
 use model::trial::{Trial, TrialId};
 use model::{Generation, InstanceId, RevisionNumber, ServiceName, StackName, Timestamp};
 
@@ -40,10 +41,13 @@ pub fn routes<'a>(slots: impl IntoIterator<Item = &'a SlotRecord>) -> Vec<Route>
             for port in &launch.ports {
                 let Some(listen) = port.listen() else { continue };
                 let trust = || launch.clients.trust(port.target);
-                let first = || (pin, Route { trust: trust(), ..Route::new(listen, port.app_protocol) });
+                let service = || Some(ServiceKey::new(&slot.key.stack, &slot.key.slot.service));
+                let new = || Route::new(listen, port.app_protocol);
+                let first = || (pin, Route { trust: trust(), service: service(), ..new() });
                 let (newest, route) = table.entry(listen).or_insert_with(first);
                 if pin > *newest {
                     (*newest, route.protocol, route.trust) = (pin, port.app_protocol, trust());
+                    route.service = service();
                 }
                 route.trial = route.trial.take().or_else(|| trial.cloned());
                 route.hold_until = route.hold_until.max(slot.hold_until);
@@ -61,6 +65,7 @@ fn preview_route(trial: &Arc<Trial>, slots: &[&SlotRecord]) -> Option<Route> {
     let PreviewPort { listen, target } = trial.preview.port?;
     let mut route = Route { trial: Some(trial.clone()), is_preview: true, ..Route::new(listen, None) };
     let TrialId { stack, service, .. } = &trial.id;
+    route.service = Some(ServiceKey::new(stack, service));
     for slot in slots.iter().filter(|slot| (&slot.key.stack, &slot.key.slot.service) == (stack, service)) {
         route.hold_until = route.hold_until.max(slot.hold_until);
         for pin in

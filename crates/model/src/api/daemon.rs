@@ -1,8 +1,10 @@
 //! The daemon as a process.
 
+use std::net::SocketAddr;
 use std::path::PathBuf;
 
-use serde::{Deserialize, Serialize};
+use schemars::JsonSchema;
+use serde::{Deserialize, Deserializer, Serialize};
 
 use crate::cluster::Role;
 use crate::{NodeName, Timestamp};
@@ -30,6 +32,42 @@ pub struct DaemonStatus {
     /// The address of the leader that it is linked to, which may be itself.
     #[serde(default)]
     pub leader: Option<String>,
+    #[serde(default)]
+    pub settings: DaemonSettings,
+}
+
+/// What `daemon set` keeps in the data folder. Each node has its own.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
+pub struct DaemonSettings {
+    /// Where `/metrics` is served to anyone who can connect, as `IP:PORT`.
+    pub metrics: Option<SocketAddr>,
+    /// Of the logs of the daemon, the supervisor and the proxy.
+    pub log_format: LogFormat,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum LogFormat {
+    #[default]
+    Text,
+    Json,
+}
+
+/// A setting that is left out stays as it is.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct SettingsChange {
+    /// `IP:PORT`, where port 0 picks a free one and keeps it. `null` closes the listener.
+    #[serde(deserialize_with = "given", skip_serializing_if = "Option::is_none")]
+    pub metrics: Option<Option<SocketAddr>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub log_format: Option<LogFormat>,
+}
+
+/// Tells `null` from a field that is left out.
+fn given<'de, D: Deserializer<'de>, T: Deserialize<'de>>(field: D) -> Result<Option<T>, D::Error> {
+    T::deserialize(field).map(Some)
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]

@@ -23,6 +23,7 @@ use crate::delivery::Delivery;
 use crate::flag::Flag;
 use crate::lease::Outcome;
 use crate::lock;
+use crate::meter::RevisionMeter;
 use crate::pool::Reuse;
 use crate::preamble::Ends;
 
@@ -30,6 +31,7 @@ use crate::preamble::Ends;
 pub struct Passage {
     pub endpoint: Arc<RemoteEndpoint>,
     pub revision: RevisionNumber,
+    pub meter: Arc<RevisionMeter>,
     pub protocol: Option<AppProtocol>,
     pub side: Side,
     pub sample: Option<Box<Sample>>,

@@ -14,10 +14,12 @@ use super::peer::Peer;
 use super::wire::{Ask, Errand, Note, Vacancy};
 use crate::endpoint::RETRY;
 use crate::lock;
+use crate::meter::{RevisionMeter, ServiceMeter};
 use crate::port::Port;
 
 pub struct RemoteEndpoint {
     pub remote: Remote,
+    pub meter: Arc<RevisionMeter>,
     pub(super) peer: Arc<Peer>,
     port: Weak<Port>,
     /// The routes' count, until the node itself says otherwise.
@@ -30,7 +32,13 @@ pub struct RemoteEndpoint {
 
 impl RemoteEndpoint {
     /// Keeps those of `before` that did not change, and leaves out nodes that are no peers.
-    pub fn all(remotes: &[Remote], before: &[Arc<Self>], mesh: &Mesh, port: &Arc<Port>) -> Vec<Arc<Self>> {
+    pub fn all(
+        remotes: &[Remote],
+        before: &[Arc<Self>],
+        mesh: &Mesh,
+        port: &Arc<Port>,
+        meter: &ServiceMeter,
+    ) -> Vec<Arc<Self>> {
         let known: HashMap<_, _> =
             before.iter().map(|old| ((old.remote.node, old.remote.revision), old)).collect();
         let endpoint = |remote: &Remote| {
@@ -41,6 +49,7 @@ impl RemoteEndpoint {
             }
             Some(Arc::new(Self {
                 remote: remote.clone(),
+                meter: meter.of(remote.revision),
                 peer,
                 port: Arc::downgrade(port),
                 ready: AtomicUsize::new(remote.ready as usize),
