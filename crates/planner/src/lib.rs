@@ -8,6 +8,7 @@
 mod adoption;
 mod assignment;
 mod breach;
+mod census;
 mod classify;
 mod command;
 mod confirm;
@@ -71,6 +72,7 @@ use model::wait::Wait;
 use model::{NodeId, ServiceName, Timestamp};
 
 pub use assignment::{all_assignments, assignments, assignments_of, hold_until, listens, trials};
+pub use census::{Census, census};
 pub use command::{Command, Proposal, accept, propose};
 pub use confirm::confirm;
 pub use difference::difference;
