@@ -2,6 +2,7 @@
 
 use model::Timestamp;
 use model::api::RolloutStatus;
+pub use model::shell::shell_word;
 pub use model::words::{address, count, date_and_time, list, or_dash, state_style, time_of_day};
 
 use super::{Line, Style};

@@ -1,18 +1,13 @@
-//! One request on a connection of its own. It follows no redirect, so the headers go only where the file says.
-
-use std::sync::Arc;
+//! One request to Prometheus's HTTP API.
 
 use bytes::Bytes;
 use http_body_util::{BodyExt, Full, LengthLimitError, Limited};
+use hyper::body::Incoming;
 use hyper::header::{ACCEPT, CONTENT_TYPE, HOST};
-use hyper::{Request, StatusCode, Uri};
-use hyper_util::rt::TokioIo;
+use hyper::{Request, Response, StatusCode, Uri};
 use model::canary::Query;
 use model::canary_rules::url_fault;
-use rustls::pki_types::ServerName;
-use tokio::io::{AsyncRead, AsyncWrite};
-use tokio::net::TcpStream;
-use tokio_rustls::TlsConnector;
+use tls::http::NoAnswer;
 
 use crate::Error;
 
@@ -45,54 +40,17 @@ pub async fn ask(
     let head = query.headers.iter().fold(head, |head, (name, value)| head.header(name, value));
     let request = head.body(Full::from(body)).map_err(|_| Error::Unsendable("a header is not valid"))?;
 
-    let is_secure = base.scheme_str() == Some("https");
-    let host = authority.host().trim_matches(['[', ']']);
-    let port = authority.port_u16().unwrap_or(if is_secure { 443 } else { 80 });
-    let stream = TcpStream::connect((host, port)).await.map_err(|error| unreachable(&error))?;
-    if !is_secure {
-        return exchange(stream, request).await;
+    tls::http::send(base, request, read).await.map_err(|error| Error::Unreachable(error.0))?
+}
+
+async fn read(answer: Response<Incoming>) -> Result<(StatusCode, Bytes), Error> {
+    let (head, body) = answer.into_parts();
+    if head.status.is_redirection() {
+        return Err(Error::Redirected);
     }
-    let name = ServerName::try_from(host.to_owned()).map_err(|error| unreachable(&error))?;
-    let connector = tokio::task::spawn_blocking(connector).await.map_err(|error| unreachable(&error))??;
-    exchange(connector.connect(name, stream).await.map_err(|error| unreachable(&error))?, request).await
-}
-
-/// The roots are read each time, so that one which is installed later needs no restart.
-fn connector() -> Result<TlsConnector, Error> {
-    Ok(Arc::new(tls::client_config(None, None).map_err(|error| unreachable(&error))?).into())
-}
-
-async fn exchange(
-    stream: impl AsyncRead + AsyncWrite + Unpin,
-    request: Request<Full<Bytes>>,
-) -> Result<(StatusCode, Bytes), Error> {
-    let handshake = hyper::client::conn::http1::handshake(TokioIo::new(stream));
-    let (mut sender, connection) = handshake.await.map_err(|error| unreachable(&error))?;
-    let answer = async {
-        let (head, body) =
-            sender.send_request(request).await.map_err(|error| unreachable(&error))?.into_parts();
-        if head.status.is_redirection() {
-            return Err(Error::Redirected);
-        }
-        match Limited::new(body, ANSWER_BYTES).collect().await {
-            Ok(body) => Ok((head.status, body.to_bytes())),
-            Err(error) if error.is::<LengthLimitError>() => Err(Error::TooLarge),
-            Err(error) => Err(unreachable(&*error)),
-        }
-    };
-    // Driven here and not in a task, the connection closes when the caller gives up. Its errors reach the answer.
-    let drive = async {
-        let _ = connection.await;
-        std::future::pending().await
-    };
-    tokio::select! {
-        answer = answer => answer,
-        never = drive => never,
+    match Limited::new(body, ANSWER_BYTES).collect().await {
+        Ok(body) => Ok((head.status, body.to_bytes())),
+        Err(error) if error.is::<LengthLimitError>() => Err(Error::TooLarge),
+        Err(error) => Err(Error::Unreachable(NoAnswer::of(&*error).0)),
     }
-}
-
-/// With its innermost cause, which is the one that says what happened.
-fn unreachable(error: &dyn std::error::Error) -> Error {
-    let causes = std::iter::successors(error.source(), |cause| cause.source());
-    Error::Unreachable(causes.last().map_or_else(|| error.to_string(), ToString::to_string))
 }

@@ -1,6 +1,7 @@
-//! A node's identity, and the TLS set-up that all connections share.
+//! A node's identity, the TLS set-up that all connections share, and a client for users' own servers.
 
 mod file;
+pub mod http;
 mod identity;
 mod peer;
 mod plain;
