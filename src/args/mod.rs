@@ -12,6 +12,8 @@ mod install;
 mod instance;
 pub mod kube;
 mod logs;
+#[cfg(test)]
+mod manual;
 pub mod node;
 mod promote;
 mod run;
