@@ -45,7 +45,7 @@ fn main() -> ExitCode {
     let errand = remote::Errand::receive(&mut words);
     let (mut common, mut verb) = match args::parse(&words) {
         Ok(parsed) => parsed,
-        Err(usage) => return report_usage(&usage, args::asks_for_json(&words)).into(),
+        Err(usage) => return report_usage(&usage, &words).into(),
     };
     if let Some(errand) = errand {
         errand.apply(&mut common, &mut verb);
@@ -61,15 +61,16 @@ fn main() -> ExitCode {
     result.unwrap_or_else(|error| error.report(&out)).into()
 }
 
-fn report_usage(usage: &clap::Error, json: bool) -> Exit {
-    let _ = usage.print();
+fn report_usage(usage: &clap::Error, words: &[OsString]) -> Exit {
+    let out = Output::new(args::asks_for_json(words));
+    out.usage(usage, words);
     if !usage.use_stderr() {
         return Exit::SUCCESS;
     }
-    if json {
+    if out.is_json() {
         let text = usage.to_string();
         let message = text.lines().next().unwrap_or_default().trim_start_matches("error: ");
-        Output::new(true).document(&Error::refused(message).to_json());
+        out.document(&Error::refused(message).to_json());
     }
     Exit::REFUSED
 }
@@ -142,6 +143,8 @@ fn run(common: &Common, verb: Verb, out: &Output) -> Result<Exit, Error> {
         Verb::Kube(verb) => block_on(verbs::kube::run(verb, out)),
         Verb::Doctor => block_on(verbs::doctor::run(common, &target()?, out)),
         Verb::Demo => block_on(demo::run(out)),
+        Verb::Completions(args) => Ok(verbs::completions::run(&args, out)),
+        Verb::Man(args) => verbs::man::run(&args, out),
         Verb::Helper(Helper::Supervisor) => served(daemon::run_supervisor(target::data_dir(common)?)),
         Verb::Helper(Helper::Unit) => block_on(systemd::keeper::run(target::data_dir(common)?)),
         Verb::Helper(Helper::Proxy) => served(daemon::run_proxy(target::data_dir(common)?)),

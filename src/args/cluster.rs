@@ -75,7 +75,10 @@ pub enum TokenVerb {
     Ls,
     /// Revoke a token
     #[command(visible_alias = "remove")]
-    Rm { id: String },
+    Rm {
+        /// Its id, as `ls` shows it
+        id: String,
+    },
 }
 
 impl ClusterVerb {

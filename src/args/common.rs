@@ -26,7 +26,8 @@ pub struct Common {
     pub json: bool,
 }
 
-pub fn add_flags(command: Command) -> Command {
+/// A verb gets them only once it is entered, since every command builds the whole tree.
+pub fn with_common_flags(command: Command) -> Command {
     let flag = |name: &'static str, value: &'static str, help: &'static str| {
         // Every flag may be repeated. For those that take one value, the last wins.
         let flag = Arg::new(name).long(name).value_name(value).action(ArgAction::Append);
@@ -37,7 +38,7 @@ pub fn add_flags(command: Command) -> Command {
         |short| command.get_arguments().all(|own| own.get_short() != Some(short)).then_some(short);
     let (f, p) = (unless_taken('f'), unless_taken('p'));
     let formats = [PossibleValue::new("text").aliases(["table", "yaml"]), PossibleValue::new("json")];
-    command.mut_subcommands(add_flags).args([
+    command.mut_subcommands(|verb| verb.defer(with_common_flags)).args([
         path("file", "FILE", "A Compose file; repeat it to merge several").short(f),
         flag("project-name", "NAME", "The stack's name").short(p),
         path("project-directory", "FOLDER", "Where relative paths start [default: the first file's folder]"),
@@ -49,7 +50,11 @@ pub fn add_flags(command: Command) -> Command {
             "URL",
             "Use the daemon at https://HOST:PORT[,..], ssh://[USER@]HOST[:PORT] or unix://PATH [env: ROLLWRIGHT_SERVER]",
         ),
- path("token-file", "FILE", "With https://, the file that holds the token [default: the token in ROLLWRIGHT_TOKEN]"),
+        path(
+            "token-file",
+            "FILE",
+            "With https://, the file that holds the token [default: the token in ROLLWRIGHT_TOKEN]",
+        ),
         path(
             "server-binary",
             "PATH",

@@ -9,6 +9,7 @@ use model::names::ExternalName;
 pub enum ExternalVerb {
     /// Store one, encrypted, for files that name it with `external: true`
     Create {
+        /// The name by which files refer to it
         name: ExternalName,
         /// Its content, byte for byte; `-` reads standard input
         #[arg(value_name = "FILE|-")]
@@ -27,6 +28,7 @@ pub enum ExternalVerb {
     /// Remove some that no service uses
     #[command(visible_alias = "remove")]
     Rm {
+        /// Their names
         #[arg(value_name = "NAME", required = true)]
         names: Vec<ExternalName>,
         /// Also if they are in use; revisions keep their own copy

@@ -22,10 +22,12 @@ pub struct Cp {
 
 #[derive(Debug, Args)]
 pub struct Port {
+    /// The service that publishes it
     pub service: ServiceName,
     /// The port that its instances listen on
     #[arg(value_parser = value_parser!(u16).range(1..))]
     pub private_port: u16,
+    /// The port's protocol
     #[arg(long, default_value = "tcp", ignore_case = true)]
     pub protocol: Protocol,
     /// Only if this slot runs; all slots share the address

@@ -7,12 +7,6 @@ use std::time::Duration;
 use clap::{Args, Subcommand};
 use kubernetes::manifests::LOCAL_IMAGE;
 
-const EXIT_CODES: &str = "Exit codes:
-  0  succeeded                 4  failed, and not rolled back
-  1  could not find out        5  paused, or waiting for `promote`
-  2  refused; nothing changed  6  superseded, or the set was deleted or opted out
-  3  failed, and rolled back";
-
 #[derive(Debug, Subcommand)]
 pub enum KubeVerb {
     /// Run the controller in the foreground
@@ -22,10 +16,8 @@ pub enum KubeVerb {
     /// Show a StatefulSet's latest rollout
     Status(Set),
     /// Follow a StatefulSet's latest rollout and exit with its code
-    #[command(after_help = EXIT_CODES)]
     Wait(Set),
     /// Pass the canary's present step, and wait for the outcome
-    #[command(after_help = EXIT_CODES)]
     Promote {
         #[command(flatten)]
         steer: Steer,
@@ -42,10 +34,8 @@ pub enum KubeVerb {
         no_wait: bool,
     },
     /// Go on with a paused rollout, and wait for the outcome
-    #[command(after_help = EXIT_CODES)]
     Resume(Steer),
     /// Go back to the last good template, and wait for the outcome
-    #[command(after_help = EXIT_CODES)]
     Rollback(Steer),
     /// Opt StatefulSets out and give their partitions back; needs no controller
     Release(Release),
@@ -53,7 +43,7 @@ pub enum KubeVerb {
 
 #[derive(Debug, Args)]
 pub struct Cluster {
-    /// [default: $KUBECONFIG, ~/.kube/config, or the pod's service account]
+    /// The kubeconfig [default: $KUBECONFIG, ~/.kube/config, or the pod's service account]
     #[arg(long, value_name = "FILE")]
     pub kubeconfig: Option<PathBuf>,
     /// A context of the kubeconfig [default: its current one]
@@ -63,7 +53,7 @@ pub struct Cluster {
 
 #[derive(Debug, Args)]
 pub struct Place {
-    /// [default: the kubeconfig's]
+    /// The namespace [default: the kubeconfig's]
     #[arg(short, long, value_parser = namespace)]
     pub namespace: Option<String>,
     #[command(flatten)]

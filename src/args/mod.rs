@@ -6,6 +6,8 @@ mod common;
 mod eject;
 mod exec;
 mod externals;
+mod fittings;
+pub mod help;
 mod hooks;
 mod images;
 mod install;
@@ -30,10 +32,11 @@ use clap::{Args, CommandFactory, FromArgMatches, Parser, Subcommand};
 use model::ServiceName;
 
 pub use change::{Down, Rollback, Scale, Slots, Stop, Timeout};
-pub use common::{Common, asks_for_json};
+pub use common::{Common, asks_for_json, with_common_flags};
 pub use eject::Eject;
 pub use exec::Exec;
 pub use externals::ExternalVerb;
+pub use fittings::{Completions, Man, Shell};
 pub use hooks::{Action, Resolved};
 pub use images::{BuildImages, Policy, PullImages};
 pub use install::Install;
@@ -45,15 +48,9 @@ pub use promote::Promote;
 pub use run::Run;
 pub use up::{ImageFlags, Plan, Pull, Selection, Up};
 
-const EXIT_CODES: &str = "Exit codes:
-  0  succeeded                 4  failed, and not rolled back
-  1  could not find out        5  paused, or waiting for `promote`
-  2  refused; nothing changed  6  superseded or aborted
-  3  failed, and rolled back";
-
 /// Deploys a Compose file, and changes it safely afterwards
 #[derive(Parser)]
-#[command(name = "rollwright", version, after_help = EXIT_CODES)]
+#[command(name = "rollwright", version)]
 #[command(subcommand_value_name = "VERB", subcommand_help_heading = "Verbs")]
 struct CommandLine {
     #[command(subcommand)]
@@ -63,7 +60,6 @@ struct CommandLine {
 #[derive(Debug, Subcommand)]
 pub enum Verb {
     /// Validate the file, roll it out and wait for the outcome
-    #[command(after_help = EXIT_CODES)]
     Up(Up),
     /// Show what `up` would change, in what order and why
     Plan(Plan),
@@ -79,49 +75,38 @@ pub enum Verb {
     /// Show what the instances and their hooks have written
     Logs(Logs),
     /// Follow the latest rollout and exit with its code
-    #[command(after_help = EXIT_CODES)]
     Wait,
     /// List the stacks
     Ls,
     /// Go back to an earlier revision
-    #[command(after_help = EXIT_CODES)]
     Rollback(Rollback),
     /// Resize services until the next `up`
-    #[command(after_help = EXIT_CODES)]
     Scale(Scale),
     /// Replace instances with new ones of the same revision, under the update policy
-    #[command(after_help = EXIT_CODES)]
     Restart(Stop),
     /// Start the slots that are stopped or down
-    #[command(after_help = EXIT_CODES)]
     Start(Slots),
     /// Drain and stop slots; they stay stopped until `start`
-    #[command(after_help = EXIT_CODES)]
     Stop(Stop),
     /// Hold the rollout; slots that are on their way finish
     Pause,
     /// Go on with a paused rollout, and wait for the outcome
-    #[command(after_help = EXIT_CODES)]
     Resume {
         /// Return as soon as the rollout goes on
         #[arg(long)]
         no_wait: bool,
     },
     /// Pass the canary's present step, and wait for the outcome
-    #[command(after_help = EXIT_CODES)]
     Promote(Promote),
     /// End the rollout where it is, undoing nothing
     Abort,
     /// Run a failed hook again now, or skip it
-    #[command(after_help = "Exits with 4 if the hook fails again.")]
     Resolved(Resolved),
     /// Run one of a service's named actions, in one slot after another
-    #[command(after_help = "Exits with the action's own code; 2 if it is refused; 1 if it is cut short.")]
     Action(Action),
     /// Run a command in a service's container, or in its process's environment
     Exec(Exec),
     /// Run a one-off command with a service's image, environment, volumes and networks
-    #[command(after_help = "Exits with the command's own code, once that has started.")]
     Run(Run),
     /// Copy files into or out of a service's containers
     Cp(Cp),
@@ -157,6 +142,10 @@ pub enum Verb {
     Kube(kube::KubeVerb),
     /// Watch a good and two bad releases go out under load, in a temporary folder
     Demo,
+    /// Print the script that completes these commands in a shell
+    Completions(Completions),
+    /// Write the man pages into a folder
+    Man(Man),
     #[command(subcommand, hide = true)]
     Helper(Helper),
 }
@@ -240,6 +229,7 @@ impl Verb {
                 | Self::Ls
                 | Self::Port(_)
                 | Self::Doctor
+                | Self::Completions(_)
                 | Self::Daemon(DaemonVerb::Install(Install { print: true, .. }))
                 | Self::Secret(ExternalVerb::Ls { .. })
                 | Self::Configs(ExternalVerb::Ls { .. })
@@ -250,12 +240,20 @@ impl Verb {
     }
 }
 
+/// The verbs with only their own flags.
+pub fn definition() -> clap::Command {
+    CommandLine::command()
+}
+
 fn command() -> clap::Command {
-    common::add_flags(CommandLine::command())
+    with_common_flags(definition())
 }
 
 pub fn parse(words: &[OsString]) -> Result<(Common, Verb), clap::Error> {
-    let matches = command().try_get_matches_from(words).map_err(|usage| point_to_configs(usage, words))?;
+    // The examples are put together only if help may be shown.
+    let with_help = |_| help::add_to(command(), "").try_get_matches_from(words);
+    let matches = command().try_get_matches_from(words).or_else(with_help);
+    let matches = matches.map_err(|usage| point_to_configs(usage, words))?;
     Ok((Common::gather(&matches), CommandLine::from_arg_matches(&matches)?.verb))
 }
 

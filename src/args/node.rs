@@ -19,17 +19,25 @@ pub enum NodeVerb {
     Ls,
     /// Set or remove labels, which placement constraints go by
     Label {
+        /// The node, as `ls` names it
         name: NodeName,
         /// KEY=VALUE sets one, and KEY- removes it
         #[arg(required = true, value_name = "LABEL", value_parser = label_change)]
         changes: Vec<LabelChange>,
     },
     /// Give a node no new slot; it keeps those that it has
-    Pause { name: NodeName },
+    Pause {
+        /// The node, as `ls` names it
+        name: NodeName,
+    },
     /// Let a paused or drained node get slots again
-    Activate { name: NodeName },
+    Activate {
+        /// The node, as `ls` names it
+        name: NodeName,
+    },
     /// Move a node's slots to others, and wait for that
     Drain {
+        /// The node, as `ls` names it
         name: NodeName,
         /// Return as soon as the drain has begun
         #[arg(long)]
@@ -40,6 +48,7 @@ pub enum NodeVerb {
     },
     /// Remove a node from the cluster, and lock it out
     Rm {
+        /// The node, as `ls` names it
         name: NodeName,
         /// Also if it is heard and has slots, or has stateful ones; they start elsewhere without their data
         #[arg(long)]

@@ -14,11 +14,13 @@ pub enum StorageVerb {
     Move(Shared),
     /// Write the store, the blobs and this node's keys to a file
     Backup {
+        /// The file to write
         #[arg(id = "backup", value_name = "FILE")]
         file: PathBuf,
     },
     /// Replace the store with a backup; no workload is touched
     Restore {
+        /// A file that `backup` wrote
         #[arg(id = "backup", value_name = "FILE")]
         file: PathBuf,
         #[command(flatten)]
@@ -26,7 +28,7 @@ pub enum StorageVerb {
     },
     /// Let a restored store take over the stacks that have changed since its backup
     Confirm {
-        /// [default: all]
+        /// Only these stacks [default: all]
         #[arg(value_name = "STACK")]
         stacks: Vec<StackName>,
     },

@@ -6,6 +6,7 @@ mod table;
 pub mod words;
 
 use std::cell::OnceCell;
+use std::ffi::OsString;
 use std::io::{self, IsTerminal, Write};
 
 use compose::Diagnostics;
@@ -110,6 +111,17 @@ impl Output {
         if self.shows_diagnostics && !diagnostics.is_empty() {
             write_stderr(&format!("{}\n", diagnostics.render(self.colour_stderr).trim_end()));
         }
+    }
+
+    /// Help, or a usage error. clap has other rules for colour, and repeats the `words` as they came.
+    pub fn usage(&self, usage: &clap::Error, words: &[OsString]) {
+        let is_plain = |word: &OsString| word.to_str().is_some_and(|word| sanitize::text(word) == word);
+        let colour = if usage.use_stderr() { self.colour_stderr } else { self.colour_stdout };
+        let mut text = usage.render().ansi().to_string();
+        if !colour || !words.iter().all(is_plain) {
+            text = text.lines().map(|line| sanitize::text(line) + "\n").collect();
+        }
+        if usage.use_stderr() { write_stderr(&text) } else { self.verbatim(&text) }
     }
 
     /// The one JSON document of a verb that answers once.

@@ -3,6 +3,7 @@
 pub mod action;
 pub mod adopt;
 pub mod cluster;
+pub mod completions;
 pub mod config;
 pub mod cp;
 mod cp_relay;
@@ -22,6 +23,7 @@ pub mod kube;
 pub mod listing;
 pub mod logs;
 pub mod ls;
+pub mod man;
 pub mod node;
 pub mod operate;
 pub mod plan;

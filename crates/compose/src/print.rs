@@ -185,7 +185,8 @@ fn yaml_text(text: &str) -> String {
         match c {
             '"' | '\\' | '\n' | '\t' => quoted.extend(c.escape_default()),
             c if c.is_control()
-                || matches!(c, '\u{2028}'..='\u{202E}' | '\u{FEFF}' | '\u{FFFE}' | '\u{FFFF}') =>
+                || matches!(c, '\u{2028}'..='\u{202E}' | '\u{2066}'..='\u{2069}')
+                || matches!(c, '\u{FEFF}' | '\u{FFFE}' | '\u{FFFF}') =>
             {
                 // Writing to a string cannot fail.
                 let _ = write!(quoted, "\\u{:04X}", u32::from(c));
