@@ -35,6 +35,7 @@ pub(crate) fn status(slot: SlotNumber, report: Option<&SlotReport>) -> SlotStatu
         status: report.and_then(|report| report.hooks.status.clone()),
         failed_hook: report.and_then(failed_hook),
         removed: false,
+        stopped: false,
     }
 }
 

@@ -160,6 +160,7 @@ fn service(tracked: &Tracked, nodes: &Nodes, name: ServiceName, all: bool) -> Se
         if let Some(why) = slot.and_then(|slot| out_of_reach(nodes, slot.current?.node)) {
             (status.activity, status.reason, status.hook) = (SlotActivity::Waiting, Some(why), None);
         }
+        status.stopped = slot.is_some_and(|slot| slot.stopped);
         model::api::SlotStatus { removed: slot.is_none_or(|slot| slot.current.is_none()), ..status }
     };
     let is_ready = |instance: &Instance| instance.ready && node_views::state(nodes, instance.node).is_ready();

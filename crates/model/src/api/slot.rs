@@ -18,6 +18,9 @@ pub struct SlotStatus {
     /// It is no longer wanted, and is listed only until its instances and its `remove` hook have ended.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub removed: bool,
+    /// It was stopped on request.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub stopped: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
