@@ -4,10 +4,11 @@ use std::collections::BTreeMap;
 use std::net::IpAddr;
 
 use model::{Millis, NodeName};
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 /// What is left out stays as it is on a member, and takes its default elsewhere.
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct Place {
     pub name: Option<NodeName>,
@@ -17,7 +18,7 @@ pub struct Place {
     pub traffic_port: Option<u16>,
 }
 
-#[derive(Serialize, Deserialize)]
+#[derive(Serialize, Deserialize, JsonSchema)]
 pub struct InitRequest {
     #[serde(flatten)]
     pub place: Place,
@@ -25,7 +26,7 @@ pub struct InitRequest {
     pub certificate_lifetime: Option<Millis>,
 }
 
-#[derive(Serialize, Deserialize)]
+#[derive(Serialize, Deserialize, JsonSchema)]
 pub struct JoinRequest {
     pub address: String,
     pub token: String,
@@ -35,7 +36,8 @@ pub struct JoinRequest {
     pub labels: BTreeMap<String, String>,
 }
 
-#[derive(Default, Serialize, Deserialize)]
+#[derive(Default, Serialize, Deserialize, JsonSchema)]
+#[schemars(rename = "MembershipChange")]
 pub struct Changed {
     /// The daemon starts again, in its new role.
     pub restarts: bool,
@@ -44,14 +46,14 @@ pub struct Changed {
     pub warnings: Vec<String>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum StoreKind {
     Sqlite,
     Etcd,
 }
 
-#[derive(Serialize, Deserialize)]
+#[derive(Serialize, Deserialize, JsonSchema)]
 pub struct ClusterStatus {
     /// `None` while no leader answers. Nothing is known of the nodes then.
     pub leader: Option<NodeName>,

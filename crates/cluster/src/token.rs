@@ -7,6 +7,7 @@ use axum::http::header::AUTHORIZATION;
 use axum::http::{HeaderMap, HeaderValue};
 use model::api::ApiError;
 use model::{Digest, Millis, Timestamp};
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use store::Blobs;
 
@@ -27,7 +28,7 @@ pub struct Token {
 #[error("this is not a whole token; `rollwright cluster token create` prints one, which starts with rw1-")]
 pub struct InvalidToken;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum TokenRole {
     Agent,
@@ -36,7 +37,7 @@ pub enum TokenRole {
     Deploy,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct TokenRequest {
     pub role: TokenRole,
     /// Without it, a token for joining lasts an hour, and a client's until it is removed.
@@ -44,7 +45,7 @@ pub struct TokenRequest {
     pub name: Option<String>,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct TokenSummary {
     pub id: String,
     pub role: TokenRole,
@@ -54,7 +55,7 @@ pub struct TokenSummary {
 }
 
 /// The only time that the token itself is shown.
-#[derive(Clone, Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize, JsonSchema)]
 pub struct NewToken {
     pub token: String,
     #[serde(flatten)]

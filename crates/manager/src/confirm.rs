@@ -2,12 +2,13 @@
 
 use model::api::{ApiError, ErrorKind};
 use model::{RolloutId, StackName};
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::pass::Means;
 use crate::tracked::Tracked;
 
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Confirmed {
     pub stack: StackName,
     /// False if no node was ahead of the store.

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::port::{Listen, Transport};
@@ -85,7 +86,7 @@ pub struct HeldPort {
 }
 
 /// A volume that passes between Compose and the stack with its data.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
 pub struct ReusedVolume {
     pub service: ServiceName,
     /// The slot that an anonymous volume belongs to. A named one has none.

@@ -1,5 +1,6 @@
 //! How far one machine's clock is from another's, and how messages pass between the two.
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::activity::{Activity, Hindrance};
@@ -8,7 +9,8 @@ use crate::node::{PinState, Report, SlotReport, ToAgent};
 use crate::{Millis, Timestamp};
 
 /// How many milliseconds a clock is ahead of another.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[schemars(rename = "ClockOffset")]
 pub struct Offset(pub i64);
 
 impl Offset {

@@ -2,21 +2,23 @@
 
 use std::fmt;
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::container::FileMount;
 use crate::names::ExternalName;
 use crate::{Digest, ServiceName, StackName, Timestamp};
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
+#[schemars(rename = "ExternalKind")]
 pub enum Kind {
     Secret,
     Config,
 }
 
 /// Shown as "secret db_password". Each kind has names of its own.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
 pub struct External {
     pub kind: Kind,
     pub name: ExternalName,
@@ -31,7 +33,8 @@ pub struct ExternalFile {
 }
 
 /// For `secret create`. It has no `Debug`, so that it cannot be logged.
-#[derive(Serialize, Deserialize)]
+#[derive(Serialize, Deserialize, JsonSchema)]
+#[schemars(rename = "ExternalRequest")]
 pub struct CreateRequest {
     #[serde(default)]
     pub request: Option<String>,
@@ -42,7 +45,7 @@ pub struct CreateRequest {
 }
 
 /// All that is ever told of one: nothing in it follows from its bytes.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct ExternalSummary {
     pub name: ExternalName,
     pub created_at: Timestamp,
@@ -51,7 +54,8 @@ pub struct ExternalSummary {
 }
 
 /// A service that runs with it, or is on its way to.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[schemars(rename = "ExternalConsumer")]
 pub struct Consumer {
     pub stack: StackName,
     pub service: ServiceName,

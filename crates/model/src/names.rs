@@ -1,9 +1,11 @@
 //! Names and numbers. A name is checked when it is made, so it is safe in paths, keys and URLs.
 
+use std::borrow::Cow;
 use std::fmt;
 use std::str::FromStr;
 use std::sync::Arc;
 
+use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::{Deserialize, Serialize};
 
 use crate::limits::NAME_BYTES;
@@ -17,7 +19,7 @@ pub struct InvalidName {
 }
 
 macro_rules! name {
-    ($(#[$doc:meta])* $name:ident, $kind:literal, $rule:literal, $valid:expr) => {
+    ($(#[$doc:meta])* $name:ident, $kind:literal, $rule:literal, $pattern:expr, $valid:expr) => {
         $(#[$doc])*
         #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
         #[serde(try_from = "String")]
@@ -26,6 +28,16 @@ macro_rules! name {
         impl $name {
             pub fn as_str(&self) -> &str {
                 &self.0
+            }
+        }
+
+        impl JsonSchema for $name {
+            fn schema_name() -> Cow<'static, str> {
+                stringify!($name).into()
+            }
+
+            fn json_schema(_: &mut SchemaGenerator) -> Schema {
+                json_schema!({"type": "string", "pattern": $pattern, "maxLength": NAME_BYTES})
             }
         }
 
@@ -63,24 +75,27 @@ name!(
     StackName,
     "stack name",
     "use up to 100 lowercase letters, digits, '-' and '_', starting with a letter or a digit",
+    "^[a-z0-9][a-z0-9_-]*$",
     |text| {
         !text.starts_with(['-', '_']) && text.bytes().all(|b| matches!(b, b'a'..=b'z' | b'0'..=b'9' | b'-' | b'_'))
     }
 );
-name!(ServiceName, "service name", "use up to 100 letters, digits, '.', '-' and '_'", is_plain);
-name!(ActionName, "action name", "use up to 100 letters, digits, '.', '-' and '_'", is_plain);
-name!(NodeName, "node name", "use up to 100 letters, digits, '.', '-' and '_'", is_plain);
+name!(ServiceName, "service name", "use up to 100 letters, digits, '.', '-' and '_'", PLAIN, is_plain);
+name!(ActionName, "action name", "use up to 100 letters, digits, '.', '-' and '_'", PLAIN, is_plain);
+name!(NodeName, "node name", "use up to 100 letters, digits, '.', '-' and '_'", PLAIN, is_plain);
 name!(
     /// Of a secret or a config that the daemon keeps.
     ExternalName,
     "name",
     "use up to 100 letters, digits, '.', '-' and '_', not starting with '-'",
+    PLAIN_WITHOUT_DASH,
     |text| is_plain(text) && !text.starts_with('-')
 );
 name!(
     WebhookName,
     "webhook name",
     "use up to 100 letters, digits, '.', '-' and '_', not starting with '-'",
+    PLAIN_WITHOUT_DASH,
     |text| is_plain(text) && !text.starts_with('-')
 );
 name!(
@@ -88,8 +103,13 @@ name!(
     Digest,
     "digest",
     "use 64 lowercase hexadecimal digits",
+    "^[0-9a-f]{64}$",
     |text| text.len() == 64 && text.bytes().all(|b| matches!(b, b'a'..=b'f' | b'0'..=b'9'))
 );
+
+/// What `is_plain` accepts.
+const PLAIN: &str = r"^([A-Za-z0-9_-]|\.[A-Za-z0-9_-]|\.\.[A-Za-z0-9._-])[A-Za-z0-9._-]*$";
+const PLAIN_WITHOUT_DASH: &str = r"^([A-Za-z0-9_]|\.[A-Za-z0-9_-]|\.\.[A-Za-z0-9._-])[A-Za-z0-9._-]*$";
 
 fn is_plain(text: &str) -> bool {
     text != "." && text != ".." && text.bytes().all(|b| b.is_ascii_alphanumeric() || b"._-".contains(&b))
@@ -104,7 +124,7 @@ impl From<[u8; 32]> for Digest {
 macro_rules! number {
     ($(#[$doc:meta])* $name:ident($inner:ty)) => {
         $(#[$doc])*
-        #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+        #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, JsonSchema)]
         pub struct $name(pub $inner);
 
         impl $name {
@@ -144,7 +164,7 @@ number!(
 );
 
 /// A slot within its stack, shown as `web.1`.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, JsonSchema)]
 pub struct SlotName {
     pub service: ServiceName,
     pub number: SlotNumber,
@@ -222,6 +242,20 @@ impl FromStr for InstanceId {
         };
         let rule = "write STACK.SERVICE.SLOT.NUMBER";
         parse().ok_or_else(|| InvalidName { text: text.to_owned(), kind: "instance", rule })
+    }
+}
+
+impl JsonSchema for InstanceId {
+    fn schema_name() -> Cow<'static, str> {
+        "InstanceId".into()
+    }
+
+    fn json_schema(_: &mut SchemaGenerator) -> Schema {
+        json_schema!({
+            "description": "An instance, as in `shop.web.1.7`, or the run of a hook, as in `shop.web.1.h7`.",
+            "type": "string",
+            "pattern": r"^[a-z0-9][a-z0-9_-]*\.[A-Za-z0-9._-]+\.[0-9]+\.h?[0-9]+$",
+        })
     }
 }
 

@@ -2,6 +2,7 @@
 
 use std::fmt;
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::slot_ranges::SlotRanges;
@@ -48,7 +49,7 @@ pub struct Rollout {
     pub failures: Vec<Failure>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum RolloutKind {
     Update,
@@ -58,7 +59,7 @@ pub enum RolloutKind {
     Stop,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum RolloutState {
     Running,
@@ -99,8 +100,9 @@ pub struct ServiceRollout {
     pub is_cramped: bool,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
+#[schemars(rename = "ServicePhase")]
 pub enum Phase {
     Waiting,
     /// The first batch stands alone, or the canary goes through its steps.
@@ -110,7 +112,8 @@ pub enum Phase {
     Rolled,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[schemars(rename = "SlotFailure")]
 pub struct Failure {
     pub slot: SlotName,
     /// Whose log tells the story: an instance, or the run of a hook.

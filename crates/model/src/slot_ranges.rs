@@ -1,8 +1,10 @@
 //! A choice of slots, written `1-3,7`.
 
+use std::borrow::Cow;
 use std::fmt;
 use std::str::FromStr;
 
+use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::{Deserialize, Serialize};
 
 use crate::SlotNumber;
@@ -65,6 +67,20 @@ impl fmt::Display for SlotRanges {
             if first == last { first.to_string() } else { format!("{first}-{last}") }
         };
         f.write_str(&self.0.iter().map(show).collect::<Vec<_>>().join(","))
+    }
+}
+
+impl JsonSchema for SlotRanges {
+    fn schema_name() -> Cow<'static, str> {
+        "SlotRanges".into()
+    }
+
+    fn json_schema(_: &mut SchemaGenerator) -> Schema {
+        json_schema!({
+            "description": "A choice of slots, as in `1-3,7`.",
+            "type": "string",
+            "pattern": "^[1-9][0-9]*(-[1-9][0-9]*)?(,[1-9][0-9]*(-[1-9][0-9]*)?)*$",
+        })
     }
 }
 

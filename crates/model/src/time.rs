@@ -1,9 +1,11 @@
 //! Instants and durations, to the millisecond.
 
+use std::borrow::Cow;
 use std::fmt;
 use std::ops::Add;
 use std::time::{Duration, SystemTime};
 
+use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 /// Milliseconds since the Unix epoch, written as RFC 3339.
@@ -11,7 +13,9 @@ use serde::{Deserialize, Deserializer, Serialize, Serializer};
 pub struct Timestamp(pub u64);
 
 /// A duration, written as a whole number of milliseconds.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[derive(
+    Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, JsonSchema,
+)]
 pub struct Millis(pub u64);
 
 impl Timestamp {
@@ -56,6 +60,19 @@ impl<'de> Deserialize<'de> for Timestamp {
         let time: jiff::Timestamp =
             String::deserialize(deserializer)?.parse().map_err(serde::de::Error::custom)?;
         Ok(Self(u64::try_from(time.as_millisecond()).unwrap_or(0)))
+    }
+}
+
+impl JsonSchema for Timestamp {
+    fn schema_name() -> Cow<'static, str> {
+        "Timestamp".into()
+    }
+
+    fn json_schema(_: &mut SchemaGenerator) -> Schema {
+        json_schema!({
+            "type": "string",
+            "format": "date-time",
+        })
     }
 }
 

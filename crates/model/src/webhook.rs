@@ -3,13 +3,14 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::names::WebhookName;
 use crate::{StackName, Timestamp};
 
 /// What has happened to a rollout. A delivery's `type` is `rollout.` and this word.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum WebhookEvent {
     Started,
@@ -28,7 +29,7 @@ pub enum WebhookEvent {
 
 // It has no `Debug`, so that it cannot be logged.
 /// A webhook to add. Its URL, signing secret and header values are never shown again.
-#[derive(Serialize, Deserialize)]
+#[derive(Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct WebhookRequest {
     /// An id of the caller's choice, so that a request that is sent twice acts once.
@@ -53,7 +54,7 @@ pub struct WebhookRequest {
 }
 
 /// All that is ever told of a webhook.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct WebhookSummary {
     pub name: WebhookName,
     /// The start of its URL: `https://hooks.slack.com/...`.
@@ -78,7 +79,7 @@ pub struct WebhookSummary {
 }
 
 /// One request to a receiver, and what came of it.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct WebhookAttempt {
     /// The delivery's id, as in its `webhook-id` header.
     pub id: String,

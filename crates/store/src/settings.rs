@@ -4,6 +4,7 @@
 use std::fmt;
 
 use model::Millis;
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::StoreError;
@@ -15,7 +16,7 @@ const PREFIX_BYTES: usize = 128;
 const SHORTEST_LEASE: Millis = Millis::seconds(2);
 const LONGEST_LEASE: Millis = Millis::seconds(3600);
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct SharedSettings {
     pub etcd: EtcdSettings,
     pub s3: S3Settings,
@@ -23,7 +24,7 @@ pub struct SharedSettings {
     pub lease: Millis,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct EtcdSettings {
     /// Each is `http://HOST:PORT` or `https://HOST:PORT`.
@@ -40,7 +41,7 @@ pub struct EtcdSettings {
     pub history: Millis,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct S3Settings {
     /// `http[s]://HOST[:PORT]/BUCKET[/PREFIX]`
     pub url: String,
@@ -50,7 +51,8 @@ pub struct S3Settings {
 }
 
 /// Text that `Debug` does not show.
-#[derive(Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[schemars(inline)]
 pub struct Hidden(pub String);
 
 impl fmt::Debug for Hidden {

@@ -1,10 +1,11 @@
 //! A canary beside its baseline.
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::RevisionNumber;
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct CanaryStatus {
     /// Counts from 1. `None` once the steps are over.
     pub step: Option<u32>,
@@ -24,7 +25,7 @@ pub struct CanaryStatus {
     pub slow_after_ms: Option<f64>,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct SideStatus {
     pub revision: RevisionNumber,
     /// Ready instances.
@@ -40,14 +41,14 @@ pub struct SideStatus {
 }
 
 /// The requests that took at least `from_ms`, and less than `to_ms`.
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct LatencyBucket {
     pub from_ms: f64,
     pub to_ms: f64,
     pub requests: u64,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Verdict {
     Worse,
@@ -57,14 +58,14 @@ pub enum Verdict {
     NotEnoughEvidence,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct CheckStatus {
     pub name: String,
     pub state: CheckState,
     pub detail: Option<String>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum CheckState {
     Pending,
@@ -74,7 +75,7 @@ pub enum CheckState {
 }
 
 /// For `plan`.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct CanaryPlan {
     /// "1 slot with 25% of the traffic, for 5 s"
     pub steps: Vec<String>,
@@ -85,7 +86,7 @@ pub struct CanaryPlan {
     pub previews: Vec<String>,
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct PromoteRequest {
     /// Chosen by the client, so that a request sent twice passes one step.
     #[serde(default)]

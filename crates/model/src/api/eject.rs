@@ -1,11 +1,12 @@
 //! Handing a stack back to Docker Compose.
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::StackName;
 use crate::adoption::ReusedVolume;
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct EjectRequest {
     /// Only says what it would do.
@@ -14,7 +15,7 @@ pub struct EjectRequest {
     pub force: bool,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Ejection {
     pub stack: StackName,
     /// False for a dry run.

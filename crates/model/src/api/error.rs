@@ -1,5 +1,6 @@
 //! Why a request was not carried out.
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::external::External;
@@ -7,7 +8,7 @@ use crate::slot_ranges::SlotRanges;
 use crate::{ServiceName, SlotName, SlotNumber};
 
 /// The body of every answer that is not 2xx.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, thiserror::Error)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema, thiserror::Error)]
 #[error("{message}")]
 pub struct ApiError {
     pub kind: ErrorKind,
@@ -20,7 +21,7 @@ pub struct ApiError {
     pub missing: Box<[External]>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum ErrorKind {
     /// Bad input or an impossible plan. Nothing changed.
@@ -32,7 +33,8 @@ pub enum ErrorKind {
     Internal,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[schemars(rename = "ErrorSubject")]
 pub struct Subject {
     pub service: ServiceName,
     /// An index into the launch's `ports`.
@@ -41,7 +43,7 @@ pub struct Subject {
     pub canary: Option<CanaryPart>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum CanaryPart {
     /// An index into its `checks`.

@@ -1,5 +1,6 @@
 //! What instances and hooks have written.
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::{InstanceId, NodeName, ServiceName, Timestamp};
@@ -18,7 +19,7 @@ pub struct LogQuery {
     pub follow: bool,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct LogLine {
     pub at: Timestamp,
     pub instance: InstanceId,
@@ -27,15 +28,16 @@ pub struct LogLine {
     pub text: String,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
+#[schemars(rename = "OutputStream")]
 pub enum Stream {
     Stdout,
     Stderr,
 }
 
 /// A line as the API sends it.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct LogEntry {
     #[serde(flatten)]
     pub line: LogLine,
@@ -48,7 +50,7 @@ pub struct LogEntry {
 }
 
 /// A value of the stream of logs, for a client that has asked to hear of gaps.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(untagged)]
 pub enum LogItem {
     Entry(LogEntry),

@@ -3,12 +3,13 @@
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::UpRequest;
 use crate::{NodeName, ServiceName, Timestamp};
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct OneOffRequest {
     /// Chosen by the client, so that a request sent twice acts once.
     pub id: u64,
@@ -19,7 +20,7 @@ pub struct OneOffRequest {
     pub options: OneOffOptions,
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct OneOffOptions {
     /// The default is `STACK-SERVICE-run-` and the id.
@@ -36,7 +37,7 @@ pub struct OneOffOptions {
     pub node: Option<NodeName>,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct OneOff {
     pub name: String,
     pub service: ServiceName,
@@ -53,7 +54,7 @@ pub struct OneOff {
     pub log: Option<PathBuf>,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct OneOffProcess {
     pub command: Vec<String>,
     pub environment: BTreeMap<String, String>,

@@ -1,14 +1,15 @@
 //! What a command would change.
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::CanaryPlan;
+use super::{CanaryPlan, Opaque};
 use crate::adoption::ComposeProject;
 use crate::policy::{FailureAction, Order};
 use crate::rollout::RolloutKind;
 use crate::{Millis, RevisionNumber, RolloutId, ServiceName, StackName};
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Plan {
     pub stack: StackName,
     pub kind: RolloutKind,
@@ -25,10 +26,11 @@ pub struct Plan {
     pub warnings: Vec<String>,
     /// What is taken over from Docker Compose.
     #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(with = "Option<Opaque>")]
     pub adoption: Option<ComposeProject>,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct ServicePlan {
     pub name: ServiceName,
     pub action: Action,
@@ -60,8 +62,9 @@ pub struct ServicePlan {
     pub hooks: Vec<String>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
+#[schemars(rename = "PlannedAction")]
 pub enum Action {
     Create,
     Replace,
@@ -80,7 +83,7 @@ pub enum Action {
 }
 
 /// What sets two kept revisions apart.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Difference {
     pub stack: StackName,
     pub from: RevisionNumber,
@@ -91,7 +94,7 @@ pub struct Difference {
     pub differences: Vec<String>,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct ServiceDifference {
     pub name: ServiceName,
     pub change: Change,
@@ -99,8 +102,9 @@ pub struct ServiceDifference {
     pub differences: Vec<String>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
+#[schemars(rename = "ServiceChange")]
 pub enum Change {
     Added,
     Removed,

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::Plan;
@@ -12,11 +13,13 @@ use crate::spec::StackSpec;
 use crate::{Digest, Millis, RevisionNumber, RolloutId, ServiceName};
 
 /// For `up` and `plan`.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct UpRequest {
     /// Chosen by the client, so that a request sent twice acts once.
     #[serde(default)]
     pub request: Option<String>,
+    /// The resolved stack. Only the command line makes one.
+    #[schemars(with = "Opaque")]
     pub spec: StackSpec,
     /// The services to take from `spec`; the others stay as they are. Empty is all.
     #[serde(default)]
@@ -50,24 +53,28 @@ pub struct UpRequest {
     pub composed: Vec<ComposeContainer>,
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct RollbackRequest {
+    /// Chosen by the client, so that a request sent twice acts once.
     #[serde(default)]
     pub request: Option<String>,
+    /// The default is where `rollwright rollback` goes with no revision.
     #[serde(default)]
     pub revision: Option<RevisionNumber>,
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct ScaleRequest {
+    /// Chosen by the client, so that a request sent twice acts once.
     #[serde(default)]
     pub request: Option<String>,
     pub replicas: BTreeMap<ServiceName, u32>,
 }
 
 /// For `restart`, `start` and `stop`.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct SlotsRequest {
+    /// Chosen by the client, so that a request sent twice acts once.
     #[serde(default)]
     pub request: Option<String>,
     /// Empty is all.
@@ -89,7 +96,7 @@ pub enum Steer {
 }
 
 /// The answer to every command that starts or steers a rollout. What it says is stored.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Accepted {
     /// `None` when there is nothing to do and the stack is ready.
     pub rollout: Option<RolloutId>,
@@ -97,7 +104,7 @@ pub struct Accepted {
 }
 
 /// The answer to `down`.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Removed {
     /// Whether there was a stack.
     pub removed: bool,
@@ -105,3 +112,10 @@ pub struct Removed {
     #[serde(default)]
     pub warnings: Vec<String>,
 }
+
+/// An answer with nothing to tell.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct Done {}
+
+/// In the API's description, an object whose fields are no part of the interface.
+pub type Opaque = serde_json::Map<String, serde_json::Value>;

@@ -1,10 +1,11 @@
 //! One slot: what it is doing, its hooks and its actions.
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::{ActionName, InstanceId, SlotNumber, Timestamp};
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct SlotStatus {
     pub slot: SlotNumber,
     pub activity: SlotActivity,
@@ -23,7 +24,7 @@ pub struct SlotStatus {
     pub stopped: bool,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum SlotActivity {
     Idle,
@@ -31,7 +32,7 @@ pub enum SlotActivity {
     Waiting,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct FailedHookStatus {
     /// Its key in the file.
     pub hook: String,
@@ -48,7 +49,7 @@ pub struct FailedHookStatus {
 }
 
 /// One line of the stream that follows a slot.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct SlotDetail {
     #[serde(flatten)]
     pub status: SlotStatus,
@@ -57,7 +58,7 @@ pub struct SlotDetail {
 }
 
 /// A run of a hook, or an action that was asked for.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct RunStatus {
     /// The id of its log. `None` for an action that has not started.
     pub run: Option<InstanceId>,
@@ -73,7 +74,7 @@ pub struct RunStatus {
     pub signal: Option<i32>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum RunState {
     Queued,
@@ -92,7 +93,7 @@ impl RunState {
 }
 
 /// For `resolved`.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct ResolveRequest {
     /// The failure that is meant. Once another stands, or none, the request does nothing.
     pub run: InstanceId,
@@ -101,7 +102,7 @@ pub struct ResolveRequest {
     pub no_retry: bool,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct ActionRequest {
     /// Chosen by the client, so that a request sent twice acts once. It also names the action in a path.
     pub request: String,

@@ -1,5 +1,6 @@
 //! A stack as it is now, and how it came to be.
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{CanaryStatus, Diagnosis, NodeState, SlotStatus};
@@ -10,7 +11,7 @@ use crate::rollout::{Failure, Phase, RolloutKind, RolloutState};
 use crate::wait::Wait;
 use crate::{InstanceId, NodeName, RevisionNumber, RolloutId, ServiceName, SlotNumber, StackName, Timestamp};
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct StackStatus {
     pub stack: StackName,
     pub revision: Option<RevisionNumber>,
@@ -27,7 +28,7 @@ pub struct StackStatus {
     pub in_cluster: bool,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct RolloutStatus {
     pub id: RolloutId,
     pub kind: RolloutKind,
@@ -50,7 +51,7 @@ pub struct RolloutStatus {
     pub services: Vec<ServiceProgress>,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct ServiceProgress {
     pub name: ServiceName,
     pub phase: Phase,
@@ -66,7 +67,7 @@ pub struct ServiceProgress {
     pub canary: Option<CanaryStatus>,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct ServiceStatus {
     pub name: ServiceName,
     pub replicas: u32,
@@ -88,7 +89,7 @@ pub struct ServiceStatus {
     pub notes: Vec<String>,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct PortStatus {
     pub host_ip: Option<std::net::IpAddr>,
     pub published: u16,
@@ -96,7 +97,7 @@ pub struct PortStatus {
     pub protocol: Transport,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct InstanceStatus {
     pub id: InstanceId,
     pub slot: SlotNumber,
@@ -136,7 +137,7 @@ impl Exit {
 }
 
 /// One line of the stream that follows a rollout. The stream ends after one with an exit code.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Progress {
     pub rollout: RolloutStatus,
     /// The rollout's events that this stream has not yet carried.
@@ -144,7 +145,7 @@ pub struct Progress {
     pub problems: Vec<String>,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct StackSummary {
     pub stack: StackName,
     pub revision: Option<RevisionNumber>,
@@ -158,7 +159,7 @@ pub struct StackSummary {
 }
 
 /// Oldest first.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct History {
     pub stack: StackName,
     pub revisions: Vec<RevisionSummary>,
@@ -168,7 +169,7 @@ pub struct History {
     pub rollback_to: Option<RevisionNumber>,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct RevisionSummary {
     pub revision: RevisionNumber,
     pub created_at: Timestamp,
