@@ -1,8 +1,12 @@
-//! Asks a Prometheus server about a canary. Nothing that comes from here holds the value of a header.
+//! Asks a Prometheus server about a canary, and serves it our metrics.
+//!
+//! Nothing that comes from here holds the value of a header.
 
 mod answer;
 mod http;
 mod metric_names;
+mod page;
+mod serve;
 
 use std::collections::BTreeSet;
 
@@ -13,6 +17,8 @@ use model::trial::CheckResult;
 
 use crate::answer::{Answer, Data};
 use crate::http::Method;
+pub use crate::page::{Histogram, Labels, Page, Text};
+pub use crate::serve::serve;
 
 #[derive(Debug, thiserror::Error)]
 enum Error {

@@ -1,4 +1,4 @@
-//! Serves HTTP, with a bound on connections and on how long one may say nothing.
+//! Serves HTTP to callers that nobody has vouched for, with a bound on connections and on how long one may say nothing.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -10,17 +10,20 @@ use hyper_util::service::TowerToHyperService;
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::TcpListener;
 use tokio::sync::Semaphore;
+use tokio::task::JoinSet;
 use tokio::time::{sleep, timeout};
 use tokio_rustls::TlsAcceptor;
 
 const CONNECTIONS: usize = 256;
 const HANDSHAKE: Duration = Duration::from_secs(10);
-/// The API server drops an idle connection after 90 s. Were we first, a review could be lost on the way.
+/// Kubernetes drops an idle connection to a webhook after 90 s. Were we first, a review could be lost on the way.
 const IDLE: Duration = Duration::from_secs(120);
 const HEAD_BYTES: usize = 64 << 10;
 
+/// Dropping it closes the connections too.
 pub async fn serve(listener: TcpListener, tls: Option<TlsAcceptor>, router: Router) {
     let room = Arc::new(Semaphore::new(CONNECTIONS));
+    let mut connections = JoinSet::new();
     while let Ok(place) = room.clone().acquire_owned().await {
         let Ok((stream, _)) = listener.accept().await else {
             // Out of descriptors, most likely.
@@ -29,7 +32,8 @@ pub async fn serve(listener: TcpListener, tls: Option<TlsAcceptor>, router: Rout
         };
         stream.set_nodelay(true).ok();
         let (tls, router) = (tls.clone(), router.clone());
-        tokio::spawn(async move {
+        while connections.try_join_next().is_some() {}
+        connections.spawn(async move {
             let _place = place;
             let Some(tls) = tls else { return converse(stream, router).await };
             if let Ok(Ok(stream)) = timeout(HANDSHAKE, tls.accept(stream)).await {

@@ -6,9 +6,9 @@ use std::sync::atomic::{AtomicBool, AtomicU64};
 
 use axum::Router;
 use axum::extract::State;
-use axum::http::{StatusCode, header};
-use axum::response::IntoResponse;
+use axum::http::StatusCode;
 use axum::routing::get;
+use prometheus::{Page, Text};
 
 #[derive(Default)]
 pub struct Number(AtomicU64);
@@ -82,25 +82,19 @@ async fn readiness(State(metrics): State<Arc<Metrics>>) -> (StatusCode, &'static
     (StatusCode::SERVICE_UNAVAILABLE, lack)
 }
 
-async fn exposition(State(metrics): State<Arc<Metrics>>) -> impl IntoResponse {
-    let rows = [
-        ("leader", "Whether this replica leads.", metrics.is_leader.get().into()),
-        ("watching", "Whether it leads and its watches are whole.", metrics.is_watching.get().into()),
-        ("sets", "StatefulSets that it drives.", metrics.sets.get()),
-        ("decisions_total", "Decisions about a set.", metrics.decisions.get()),
-        ("writes_total", "Writes to a set.", metrics.writes.get()),
-        ("pod_deletions_total", "Stuck pods that it deleted.", metrics.deletions.get()),
-        ("conflicts_total", "Decisions that a change to the set overtook.", metrics.conflicts.get()),
-        ("failures_total", "Decisions that could not be carried out.", metrics.failures.get()),
-        ("watch_failures_total", "Lists and watches that failed.", metrics.watch_failures.get()),
-        ("checks_total", "Prometheus checks that it ran.", metrics.checks.get()),
-        ("lost_events_total", "Events that could not be recorded.", metrics.lost_events.get()),
-        ("admissions_total", "Writes that the webhook reviewed.", metrics.admissions.get()),
-    ];
-    let text = rows.map(|(name, help, value): (_, _, u64)| {
-        let kind = if name.ends_with("_total") { "counter" } else { "gauge" };
-        let name = format!("rollwright_kube_{name}");
-        format!("# HELP {name} {help}\n# TYPE {name} {kind}\n{name} {value}\n")
-    });
-    ([(header::CONTENT_TYPE, "text/plain; version=0.0.4")], text.concat())
+async fn exposition(State(metrics): State<Arc<Metrics>>) -> Text {
+    let mut page = Page::default();
+    page.gauge("kube_leader", "Whether this replica leads.", metrics.is_leader.get());
+    page.gauge("kube_watching", "Whether it leads and its watches are whole.", metrics.is_watching.get());
+    page.gauge("kube_sets", "StatefulSets that it drives.", metrics.sets.get());
+    page.counter("kube_decisions", "Decisions about a set.", metrics.decisions.get());
+    page.counter("kube_writes", "Writes to a set.", metrics.writes.get());
+    page.counter("kube_pod_deletions", "Stuck pods that it deleted.", metrics.deletions.get());
+    page.counter("kube_conflicts", "Decisions that a change to the set overtook.", metrics.conflicts.get());
+    page.counter("kube_failures", "Decisions that could not be carried out.", metrics.failures.get());
+    page.counter("kube_watch_failures", "Lists and watches that failed.", metrics.watch_failures.get());
+    page.counter("kube_checks", "Prometheus checks that it ran.", metrics.checks.get());
+    page.counter("kube_lost_events", "Events that could not be recorded.", metrics.lost_events.get());
+    page.counter("kube_admissions", "Writes that the webhook reviewed.", metrics.admissions.get());
+    page.into_text()
 }

@@ -10,7 +10,6 @@ mod lead;
 mod lease;
 mod owned;
 mod pods;
-mod serve;
 mod tracked;
 mod watch;
 mod webhook;
@@ -98,11 +97,11 @@ pub async fn run(options: Options) -> Result<(), Error> {
         let served = Arc::new(Served::default());
         let tls = served.clone().acceptor().map_err(Error::Tls)?;
         let listener = listen(at, "the webhook").await?;
-        servers.spawn(serve::serve(listener, Some(tls), webhook::router(context.clone())));
+        servers.spawn(prometheus::serve(listener, Some(tls), webhook::router(context.clone())));
         servers.spawn(Keeper::new(&client, &home, address, served).keep(context.clone()));
     }
     let listener = listen(options.listen, "health and metrics").await?;
-    servers.spawn(serve::serve(listener, None, health::router(metrics.clone())));
+    servers.spawn(prometheus::serve(listener, None, health::router(metrics.clone())));
 
     let (recorder, recording) = Recorder::start(client.clone(), metrics);
     let mut candidate = Candidate::new(client, &home, options.lease_duration);
