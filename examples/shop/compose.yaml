@@ -6,15 +6,11 @@
 #   curl http://127.0.0.1:8080/orders   # the worker ships it within a second
 #   rollwright down                     # the orders stay, unless you add --volumes
 #
-# Processes reach each other through published ports. The store has a loopback address of its
-# own, so that WEB_PORT alone moves the whole stack.
-x-store: &store
-  STORE_URL: http://127.0.0.2:${WEB_PORT:-8080}
-
+# The store publishes no port. The others find it in ROLLWRIGHT_ADDRESS_STORE.
 services:
   store:
     command: ["python3", "-u", "store.py"]
-    ports: ["127.0.0.2:${WEB_PORT:-8080}:7000"]
+    expose: ["7000"]
     deploy:
       update_config: {monitor: 2s}
     x-rollwright:
@@ -25,7 +21,6 @@ services:
 
   migrate:
     command: ["python3", "-u", "migrate.py"]
-    environment: *store
     depends_on:
       store: {condition: service_healthy}
     x-rollwright:
@@ -35,7 +30,6 @@ services:
 
   web:
     command: ["python3", "-u", "web.py"]
-    environment: *store
     ports: ["127.0.0.1:${WEB_PORT:-8080}:8080"]
     depends_on:
       migrate: {condition: service_completed_successfully}
@@ -49,7 +43,6 @@ services:
 
   worker:
     command: ["python3", "-u", "worker.py"]
-    environment: *store
     depends_on:
       migrate: {condition: service_completed_successfully}
     restart: always

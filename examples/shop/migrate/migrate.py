@@ -5,6 +5,8 @@ import os
 from typing import Any
 from urllib.request import urlopen
 
+STORE_URL = "http://" + os.environ["ROLLWRIGHT_ADDRESS_STORE"]
+
 # Each is safe to run twice, in case the job dies before it has recorded the step.
 STEPS = [
     "CREATE TABLE IF NOT EXISTS orders (id INTEGER PRIMARY KEY, item TEXT, state TEXT DEFAULT 'new')",
@@ -14,7 +16,7 @@ STEPS = [
 
 def query(sql: str, *values: object) -> list[dict[str, Any]]:
     request = json.dumps({"sql": sql, "values": values}).encode()
-    with urlopen(os.environ["STORE_URL"], request, timeout=30) as answer:
+    with urlopen(STORE_URL, request, timeout=30) as answer:
         return list(json.load(answer))
 
 

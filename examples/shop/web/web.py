@@ -7,10 +7,12 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from typing import Any
 from urllib.request import urlopen
 
+STORE_URL = "http://" + os.environ["ROLLWRIGHT_ADDRESS_STORE"]
+
 
 def query(sql: str, *values: object) -> list[dict[str, Any]]:
     request = json.dumps({"sql": sql, "values": values}).encode()
-    with urlopen(os.environ["STORE_URL"], request, timeout=30) as answer:
+    with urlopen(STORE_URL, request, timeout=30) as answer:
         return list(json.load(answer))
 
 
