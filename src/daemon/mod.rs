@@ -35,6 +35,7 @@ use crate::launch::presence;
 use leadership::Leadership;
 pub use membership::Membership;
 pub use place::CONTROL_PORT;
+pub use routes::description;
 use state::{Daemon, Instruction};
 
 /// For answers that are being written. Streams that follow logs never end by themselves.

@@ -2,14 +2,16 @@
 
 use std::sync::Arc;
 
-use axum::extract::{Query, State};
-use axum::routing::{any, delete, get, post};
+use axum::extract::State;
+use axum::routing::{any, get};
 use axum::{Json, Router};
-use manager::{Body, Failure, Manager};
-use model::api::{ApiError, DaemonStatus, Diagnosis, UpgradeRequest};
+use manager::Manager;
+use manager::api::{Answer, Body, Failure, Params, Routes, op};
+use model::api::{ApiError, DaemonStatus, Diagnosis, Done, UpgradeRequest};
 use model::cluster::Role;
+use schemars::JsonSchema;
 use serde::Deserialize;
-use serde_json::{Value, json};
+use serde_json::Value;
 
 use super::overview::{self, CLUSTER_PATH};
 use super::requests::{Changed, ClusterStatus, InitRequest, JoinRequest};
@@ -18,21 +20,48 @@ use super::storage::moving;
 use super::{joining, leaving};
 
 type Shared = State<Arc<Daemon>>;
-type Answer<T> = Result<Json<T>, Failure>;
+
+/// The OpenAPI description of every route that a client can reach.
+pub fn description() -> Result<Value, ApiError> {
+    let parts = [manager::routes().into_operations(), cluster::token_operations(), local().into_operations()];
+    manager::api::document(&Vec::from_iter(parts.into_iter().flatten()), cluster::roles_allowing)
+}
+
+/// Every daemon has these on its socket, and a leader also for tokens.
+fn common() -> Routes<Arc<Daemon>> {
+    let describe = async || description().map(Json).map_err(Failure);
+    Routes::new("Daemon")
+        .get("/v1/daemon", status, op("getDaemon", "Show the daemon's process and problems"))
+        .get("/v1/openapi.json", describe, op("getDescription", "Get this description"))
+}
+
+/// What a daemon answers itself on its socket, whatever its role.
+fn local() -> Routes<Arc<Daemon>> {
+    let follows = "A daemon with a new `started_at` follows.";
+    let changes =
+        |id, summary| op(id, summary).details("With `restarts`, a daemon with a new `started_at` follows.");
+    let stopping = op("stopDaemon", "Stop the daemon").details("Workloads and their traffic go on.");
+    let cluster = Routes::new("Cluster")
+        .get(CLUSTER_PATH, cluster, op("getCluster", "Show the cluster's leader, store and problems"))
+        .post("/v1/daemon/init", init, changes("initCluster", "Open this machine to others"))
+        .post("/v1/daemon/join", join, changes("joinCluster", "Join this machine to a cluster"))
+        .delete(
+            "/v1/daemon/membership",
+            leave,
+            changes("leaveCluster", "Take this machine out of its cluster"),
+        )
+        .post("/v1/daemon/move", move_store, changes("moveStore", "Move the store to etcd and S3"));
+    common()
+        .get("/v1/daemon/doctor", doctor, op("diagnose", "Check the machine, as `rollwright doctor` does"))
+        .post("/v1/daemon/stop", stop, stopping)
+        .post("/v1/daemon/upgrade", upgrade, op("upgradeDaemon", "Run another binary").details(follows))
+        .post("/v1/daemon/restart", restart, op("restartDaemon", "Restart the daemon").details(follows))
+        .merge(cluster)
+}
 
 /// For the API socket.
 pub fn of_socket(daemon: &Arc<Daemon>) -> Result<Router, ApiError> {
-    let own = Router::new()
-        .route("/v1/daemon", get(status))
-        .route("/v1/daemon/doctor", get(doctor))
-        .route("/v1/daemon/stop", post(stop))
-        .route("/v1/daemon/upgrade", post(upgrade))
-        .route("/v1/daemon/restart", post(restart))
-        .route("/v1/daemon/move", post(move_store))
-        .route("/v1/daemon/init", post(init))
-        .route("/v1/daemon/join", post(join))
-        .route("/v1/daemon/membership", delete(leave))
-        .route(CLUSTER_PATH, get(cluster));
+    let own = local().into_router();
     let role = daemon.membership.as_ref().map(|membership| membership.role);
     Ok(match &daemon.member {
         Some(member) if role == Some(Role::Manager) => {
@@ -49,7 +78,7 @@ pub fn of_socket(daemon: &Arc<Daemon>) -> Result<Router, ApiError> {
 
 /// For clients of the leader, wherever they have connected.
 pub fn of_leader(daemon: &Arc<Daemon>, manager: &Manager) -> Router {
-    let own = Router::new().route("/v1/daemon", get(status)).with_state(daemon.clone());
+    let own = common().into_router().with_state(daemon.clone());
     own.merge(leaders_view(CLUSTER_PATH, daemon, manager)).merge(manager::router(manager.clone()))
 }
 
@@ -90,21 +119,21 @@ async fn cluster(State(daemon): Shared) -> Answer<ClusterStatus> {
     Ok(Json(overview::cluster(&daemon).await?))
 }
 
-async fn stop(State(daemon): Shared) -> Answer<Value> {
+async fn stop(State(daemon): Shared) -> Answer<Done> {
     daemon.instruct(Instruction::Stop).await?;
-    Ok(Json(json!({})))
+    Ok(Json(Done {}))
 }
 
-async fn upgrade(State(daemon): Shared, Body(request): Body<UpgradeRequest>) -> Answer<Value> {
+async fn upgrade(State(daemon): Shared, Body(request): Body<UpgradeRequest>) -> Answer<Done> {
     if !request.binary.is_absolute() {
         return Err(ApiError::refused("`binary` must be an absolute path").into());
     }
     daemon.instruct(|reply| Instruction::Upgrade(request.binary, reply)).await?;
-    Ok(Json(json!({})))
+    Ok(Json(Done {}))
 }
 
-async fn restart(State(daemon): Shared) -> Answer<Value> {
-    change(daemon.clone(), async move { daemon.restart().await.map(|()| json!({})) }).await
+async fn restart(State(daemon): Shared) -> Answer<Done> {
+    change(daemon.clone(), async move { daemon.restart().await.map(|()| Done {}) }).await
 }
 
 async fn move_store(State(daemon): Shared, Body(settings): Body<store::SharedSettings>) -> Answer<Changed> {
@@ -119,13 +148,14 @@ async fn join(State(daemon): Shared, Body(request): Body<JoinRequest>) -> Answer
     change(daemon.clone(), async move { joining::join(&daemon, request).await }).await
 }
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 struct LeaveParams {
+    /// Also if it has slots, or no manager answers. What runs here is stopped, and data stays.
     #[serde(default)]
     force: bool,
 }
 
-async fn leave(State(daemon): Shared, Query(LeaveParams { force }): Query<LeaveParams>) -> Answer<Changed> {
+async fn leave(State(daemon): Shared, Params(LeaveParams { force }): Params<LeaveParams>) -> Answer<Changed> {
     change(daemon.clone(), async move { leaving::leave(&daemon, force).await }).await
 }
 

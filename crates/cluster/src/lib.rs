@@ -25,8 +25,10 @@ pub use dial::{DialError, Pinned, Secured, address};
 pub use join::{JoinRequest, Joined, Listing, join};
 pub use member::{LinkState, Member};
 pub use office::{Lead, Term};
+pub use rights::roles_allowing;
 pub use token::{InvalidToken, NewToken, Token, TokenRequest, TokenRole, TokenSummary};
 
 /// Short, since a manager that is back should be found at once, and one that is away costs little to try.
 /// Spread, so that a thousand nodes do not all come at once.
 const REDIAL: model::Backoff = model::Backoff::millis(20, 600).spread();
+pub use tokens::token_operations;

@@ -6,6 +6,7 @@ use crate::TokenRole;
 
 /// With `GET`. They change nothing and show no secret. `*` is one segment.
 const READ: &[&str] = &[
+    "/v1/openapi.json",
     "/v1/daemon",
     "/v1/cluster",
     "/v1/nodes",
@@ -34,6 +35,12 @@ pub(crate) fn allows(role: TokenRole, method: &Method, path: &str) -> bool {
         TokenRole::Deploy => reads || is_in(DEPLOY),
         TokenRole::Agent | TokenRole::Manager => false,
     }
+}
+
+/// For the API's description, where `path` has `{name}` for a segment.
+pub fn roles_allowing(method: &Method, path: &str) -> Vec<String> {
+    let roles = TokenRole::ALL.into_iter().filter(|&role| allows(role, method, path));
+    roles.map(|role| role.to_string()).collect()
 }
 
 /// Like the router, it neither decodes nor tidies the path.

@@ -3,9 +3,9 @@
 use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
-use axum::extract::{Path, State};
-use axum::routing::{delete, get};
+use axum::extract::State;
 use axum::{Json, Router};
+use manager::api::{Operation, Routes, Segments, op};
 use manager::{Body, Failure, Manager};
 use model::api::{ApiError, ErrorKind};
 use model::{Digest, Millis, Timestamp};
@@ -146,18 +146,26 @@ fn refused(message: impl ToString) -> ApiError {
 }
 
 pub(crate) fn router(tokens: Arc<Tokens>) -> Router {
+    routes().into_router().with_state(tokens)
+}
+
+pub fn token_operations() -> Vec<Operation> {
+    routes().into_operations()
+}
+
+fn routes() -> Routes<Arc<Tokens>> {
     type Shared = State<Arc<Tokens>>;
     let list = async |State(tokens): Shared| Json(tokens.list());
     let create = async |State(tokens): Shared, Body(request): Body<TokenRequest>| {
         to_the_end(async move { tokens.create(request).await }).await
     };
-    let remove = async |State(tokens): Shared, Path(id): Path<String>| {
+    let remove = async |State(tokens): Shared, Segments(id): Segments<String>| {
         to_the_end(async move { tokens.remove(&id).await }).await
     };
-    Router::new()
-        .route("/v1/cluster/tokens", get(list).post(create))
-        .route("/v1/cluster/tokens/{id}", delete(remove))
-        .with_state(tokens)
+    Routes::new("Cluster")
+        .get("/v1/cluster/tokens", list, op("listTokens", "List the tokens, oldest first"))
+        .post("/v1/cluster/tokens", create, op("createToken", "Make a token for a client or a new node"))
+        .delete("/v1/cluster/tokens/{id}", remove, op("removeToken", "Revoke a token"))
 }
 
 /// A client that leaves must not part the list from the store.

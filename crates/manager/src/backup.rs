@@ -5,6 +5,7 @@ use std::io::{self, BufWriter, Write};
 
 use axum::body::{Body, Bytes};
 use axum::extract::State;
+use axum::response::Response;
 use futures_util::stream;
 use model::Digest;
 use model::api::ApiError;
@@ -12,12 +13,13 @@ use store::archive::{Kind, Record, Writer};
 use store::{BlobError, Blobs, Entry};
 use tokio::sync::mpsc;
 
+use crate::api::Raw;
 use crate::control::Control;
 use crate::{Failure, Manager, store_error};
 
 const CHUNK_BYTES: usize = 256 << 10;
 
-pub(crate) async fn backup(State(manager): State<Manager>) -> Result<Body, Failure> {
+pub(crate) async fn backup(State(manager): State<Manager>) -> Result<Raw, Failure> {
     let (entries, named) = manager.edit(snapshot).await?;
     let (chunks, mut received) = mpsc::channel(4);
     tokio::task::spawn_blocking(move || {
@@ -27,7 +29,8 @@ pub(crate) async fn backup(State(manager): State<Manager>) -> Result<Body, Failu
         }
         archive.finish().map(drop)
     });
-    Ok(Body::from_stream(stream::poll_fn(move |context| received.poll_recv(context))))
+    let body = Body::from_stream(stream::poll_fn(move |context| received.poll_recv(context)));
+    Ok(Raw(Response::new(body)))
 }
 
 /// Only the control loop writes, so the two agree.

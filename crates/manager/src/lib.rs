@@ -1,6 +1,7 @@
 //! The control loop and the HTTP API: stores what the planner decides, then tells the nodes.
 
 mod alarm;
+pub mod api;
 mod backup;
 mod bindings;
 mod canaries;
@@ -47,12 +48,13 @@ mod tests;
 mod tracked;
 mod views;
 
+pub use api::{Body, Failure};
 pub use commands::plan_first_deploy;
 pub use confirm::Confirmed;
 pub use guarded::store_error;
 pub use handle::{Loaded, Manager};
 pub use holdings::{Holdings, NeededImage, explain_port, may_bind_low_ports, try_port};
-pub use http::{Body, Failure, router};
+pub use http::{router, routes};
 pub use node::{ListenError, Node};
 pub use reach::{Reach, Reached};
 pub use records::RecordError;

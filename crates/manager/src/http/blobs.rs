@@ -5,33 +5,44 @@ use std::io::{self, Read};
 use axum::Json;
 use axum::body::Body;
 use axum::extract::State;
-use axum::http::StatusCode;
 use model::Digest;
-use model::api::ApiError;
+use model::api::{ApiError, Done};
 use model::limits::{BUNDLE_BYTES, BUNDLE_FILES};
 use store::{BlobError, BodyReader};
 
-use super::extract::{Failure, Segments};
 use crate::Manager;
+use crate::api::{Answer, Exists, Failure, Routes, Segments, op};
 
 /// The files' bytes, and room for the archive's own headers and padding.
 const BLOB_BYTES: u64 = BUNDLE_BYTES + BUNDLE_FILES * 4096;
 
-pub(super) async fn exists(
+pub(super) fn routes() -> Routes<Manager> {
+    let uploading = op("uploadBlob", "Store a bundle under its SHA-256")
+        .details("The body is the bundle's tar archive. It answers once that is durable.");
+    Routes::new("Uploads")
+        .head(
+            "/v1/blobs/{digest}",
+            exists,
+            op("findBlob", "Tell whether a bundle is stored").for_command_line(),
+        )
+        .put("/v1/blobs/{digest}", upload, uploading.for_command_line())
+}
+
+async fn exists(
     State(manager): State<Manager>,
     Segments(digest): Segments<Digest>,
-) -> Result<StatusCode, Failure> {
+) -> Result<Exists, Failure> {
     // It may wait for a bucket.
     let found = tokio::task::spawn_blocking(move || manager.blobs.touch(&digest)).await;
     let found = found.map_err(ApiError::internal)?.map_err(ApiError::internal)?;
-    Ok(if found { StatusCode::OK } else { StatusCode::NOT_FOUND })
+    Ok(Exists(found))
 }
 
-pub(super) async fn upload(
+async fn upload(
     State(manager): State<Manager>,
     Segments(digest): Segments<Digest>,
     body: Body,
-) -> Result<Json<serde_json::Value>, Failure> {
+) -> Answer<Done> {
     let mut reader = BodyReader::new(body).take(BLOB_BYTES);
     let stored = tokio::task::spawn_blocking(move || {
         let stored = manager.blobs.put_from(&digest, &mut reader);
@@ -43,5 +54,5 @@ pub(super) async fn upload(
         BlobError::Mismatch { .. } => ApiError::refused(error),
         _ => ApiError::internal(error),
     })?;
-    Ok(Json(serde_json::json!({})))
+    Ok(Json(Done {}))
 }

@@ -4,26 +4,31 @@ use axum::Json;
 use axum::body::Body;
 use axum::extract::State;
 use model::Digest;
-use model::api::{ApiError, ErrorKind};
-use serde_json::{Value, json};
+use model::api::{ApiError, Done, ErrorKind};
 
-use super::Answer;
-use super::extract::Segments;
 use crate::Manager;
+use crate::api::{Answer, Routes, Segments, op};
 
-/// Succeeds if the cluster has the image, or could take it from the leader's engine.
-pub(super) async fn secure(State(manager): State<Manager>, Segments(id): Segments<Digest>) -> Answer<Value> {
+pub(super) fn routes() -> Routes<Manager> {
+    let securing = op("secureImage", "Make sure that the cluster has an image")
+        .details("It takes the image from the leader's engine if it must, and answers 404 if it cannot.");
+    let uploading = op("uploadImage", "Store an image for the cluster's nodes")
+        .details("The body is what `docker save` writes for that id.");
+    Routes::new("Uploads").post("/v1/images/{id}", secure, securing.for_command_line()).put(
+        "/v1/images/{id}",
+        upload,
+        uploading.for_command_line(),
+    )
+}
+
+async fn secure(State(manager): State<Manager>, Segments(id): Segments<Digest>) -> Answer<Done> {
     // Whatever is wrong, an upload either mends it or says what it is.
     let lacking = |error| ApiError { kind: ErrorKind::NotFound, ..error };
     manager.secure_image(&id, None).await.map_err(lacking)?;
-    Ok(Json(json!({})))
+    Ok(Json(Done {}))
 }
 
-pub(super) async fn upload(
-    State(manager): State<Manager>,
-    Segments(id): Segments<Digest>,
-    body: Body,
-) -> Answer<Value> {
+async fn upload(State(manager): State<Manager>, Segments(id): Segments<Digest>, body: Body) -> Answer<Done> {
     manager.keep_image(&id, body).await?;
-    Ok(Json(json!({})))
+    Ok(Json(Done {}))
 }

@@ -2,43 +2,67 @@
 
 use axum::body::Body;
 use axum::extract::{RawQuery, State};
-use axum::response::Response;
 use model::api::{ApiError, ErrorKind};
 use model::instance::Instance;
 use model::{InstanceId, NodeName, StackName};
+use schemars::JsonSchema;
 use serde::Deserialize;
 
-use super::extract::{Failure, Segments};
+use crate::api::{Failure, Params, Raw, Routes, Segments, op};
 use crate::{Manager, Reached, views};
 
-pub(super) async fn exec(
+pub(super) fn routes() -> Routes<Manager> {
+    let running = op("execInInstance", "Run a command beside an instance").details(
+        "`node` and `instance` are its `node` and `id` in `getStack`. \
+         The request and the answer are streams of frames, which flow at the same time.",
+    );
+    let copying = op("copyArchive", "Copy files to or from an instance's container").details(
+        "As `HEAD`, `GET` or `PUT` of the Docker engine's `/containers/ID/archive`, with the same query.",
+    );
+    Routes::new("Instances").post("/v1/stacks/{stack}/instances/{node}/{instance}/exec", exec, running).post(
+        "/v1/stacks/{stack}/instances/{node}/{instance}/archive/{step}",
+        archive,
+        copying,
+    )
+}
+
+async fn exec(
     State(manager): State<Manager>,
     Segments((stack, node, id)): Segments<(StackName, NodeName, InstanceId)>,
     body: Body,
-) -> Result<Response, Failure> {
+) -> Result<Raw, Failure> {
     let (node, instance) = find(&manager, stack, node, id.clone()).await?;
     let path = match (instance.container_id, instance.pid) {
         (Some(container), _) => format!("containers/{container}/exec"),
         (None, Some(pid)) => format!("processes/{id}/{pid}/exec"),
         (None, None) => return Err(ApiError::refused(format!("{id} has not started")).into()),
     };
-    Ok(node.call(&path, body).await?)
+    Ok(Raw(node.call(&path, body).await?))
 }
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
-pub(super) enum Step {
+#[schemars(rename = "ArchiveStep")]
+enum Step {
     Stat,
     Get,
     Put,
 }
 
-pub(super) async fn archive(
+#[derive(Deserialize, JsonSchema)]
+struct ArchiveParams {
+    /// In the container.
+    #[expect(dead_code, reason = "the engine gets the query as it came")]
+    path: String,
+}
+
+async fn archive(
     State(manager): State<Manager>,
     Segments((stack, node, id, step)): Segments<(StackName, NodeName, InstanceId, Step)>,
+    _: Params<ArchiveParams>,
     RawQuery(query): RawQuery,
     body: Body,
-) -> Result<Response, Failure> {
+) -> Result<Raw, Failure> {
     let (node, instance) = find(&manager, stack, node, id.clone()).await?;
     let container =
         instance.container_id.ok_or_else(|| ApiError::refused(format!("{id} has no container")))?;
@@ -47,9 +71,8 @@ pub(super) async fn archive(
         Step::Get => "get",
         Step::Put => "put",
     };
-    Ok(node
-        .call(&format!("containers/{container}/archive/{step}?{}", query.unwrap_or_default()), body)
-        .await?)
+    let path = format!("containers/{container}/archive/{step}?{}", query.unwrap_or_default());
+    Ok(Raw(node.call(&path, body).await?))
 }
 
 /// Each node numbers a slot's instances for itself.

@@ -3,44 +3,58 @@
 use std::collections::BTreeMap;
 
 use axum::extract::State;
-use axum::response::Response;
 use model::api::{ApiError, LogEntry, LogItem, LogLine, LogQuery};
 use model::{
     HookNumber, InstanceId, Millis, NodeId, NodeName, ServiceName, SlotKey, SlotNumber, StackName, Timestamp,
 };
+use schemars::JsonSchema;
 use serde::Deserialize;
 use tokio::sync::mpsc;
 
-use super::extract::{Failure, Params, Segments};
 use super::node_logs::{self, Heard};
-use super::streams::{lines, next_change};
+use super::streams::next_change;
+use crate::api::{Failure, Lines, Params, Routes, Segments, op};
 use crate::control::Control;
 use crate::{Manager, slot_views, views};
 
 /// How long a stream that follows stays open after `until`, for lines that are on their way.
 const LAST_LINES_WITHIN: Millis = Millis::seconds(1);
 
-#[derive(Deserialize)]
-pub(super) struct LogParams {
+pub(super) fn routes() -> Routes<Manager> {
+    let about = op("readLogs", "Read what instances and hooks have written");
+    Routes::new("Stacks").get("/v1/stacks/{stack}/logs", read, about)
+}
+
+#[derive(Deserialize, JsonSchema)]
+struct LogParams {
+    /// Names, with commas between them. Empty is all.
     #[serde(default)]
     services: String,
+    /// Only this instance, or this run of a hook. A run is looked for on its slot's node.
     instance: Option<InstanceId>,
+    /// Only slots with this number.
     slot: Option<SlotNumber>,
+    /// Only the last so many lines of each instance.
     tail: Option<usize>,
+    /// Leaves out earlier lines.
     since: Option<Timestamp>,
+    /// Leaves out later lines, and ends a stream that follows.
     until: Option<Timestamp>,
+    /// Goes on with new lines.
     #[serde(default)]
     follow: bool,
+    /// Only the node with this id.
     node: Option<NodeId>,
+    /// Tells of each node whose lines are missing, as `{"unreachable": NAME}`.
     #[serde(default)]
     gaps: bool,
 }
 
-pub(super) async fn read(
+async fn read(
     State(mut manager): State<Manager>,
     Segments(stack): Segments<StackName>,
     Params(LogParams { services, instance, slot, tail, since, until, follow, node, gaps }): Params<LogParams>,
-) -> Result<Response, Failure> {
+) -> Result<Lines<LogItem>, Failure> {
     let services = services.split(',').filter(|name| !name.is_empty()).map(str::parse);
     let services: Vec<ServiceName> = services.collect::<Result<_, _>>().map_err(ApiError::refused)?;
     let (name, named) = (stack.clone(), services.clone());
@@ -87,7 +101,7 @@ pub(super) async fn read(
             }
         }
     });
-    Ok(lines(values))
+    Ok(Lines(values))
 }
 
 /// Tells which hook a run's lines are from. A slot has one run at a time, so only its latest is remembered.

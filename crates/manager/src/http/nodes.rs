@@ -1,27 +1,34 @@
 //! The routes of the nodes.
 
+use axum::Json;
 use axum::extract::State;
-use axum::response::Response;
-use axum::routing::{get, post};
-use axum::{Json, Router};
 use model::NodeName;
-use model::api::{ApiError, AvailabilityRequest, LabelRequest, NodeStatus};
+use model::api::{ApiError, AvailabilityRequest, Drain, LabelRequest, NodeStatus};
 use model::cluster::{Availability, NodeRecord};
+use schemars::JsonSchema;
 use serde::Deserialize;
 use tokio::sync::mpsc;
 
-use super::Answer;
-use super::extract::{Body, Failure, Params, Segments};
-use super::streams::{lines, next_change};
+use super::streams::next_change;
+use crate::api::{Answer, Body, Failure, Lines, Params, Routes, Segments, op};
 use crate::{Manager, node_views};
 
-pub(super) fn routes() -> Router<Manager> {
-    Router::new()
-        .route("/v1/nodes", get(list))
-        .route("/v1/nodes/{node}", get(status).delete(remove))
-        .route("/v1/nodes/{node}/labels", post(label))
-        .route("/v1/nodes/{node}/availability", post(set_availability))
-        .route("/v1/nodes/{node}/drain", get(drain))
+pub(super) fn routes() -> Routes<Manager> {
+    let following = op("followDrain", "Follow a node's drain").details(
+        "A line comes with each change. It ends once every remaining slot `is_stuck`, \
+         or the node is no longer to be drained.",
+    );
+    Routes::new("Nodes")
+        .get("/v1/nodes", list, op("listNodes", "List the nodes"))
+        .get("/v1/nodes/{node}", status, op("getNode", "Show a node"))
+        .delete("/v1/nodes/{node}", remove, op("removeNode", "Remove a node from the cluster"))
+        .post("/v1/nodes/{node}/labels", label, op("labelNode", "Set or remove a node's labels"))
+        .post(
+            "/v1/nodes/{node}/availability",
+            set_availability,
+            op("setAvailability", "Activate, pause or drain a node"),
+        )
+        .get("/v1/nodes/{node}/drain", drain, following)
 }
 
 async fn list(State(manager): State<Manager>) -> Answer<Vec<NodeStatus>> {
@@ -83,8 +90,9 @@ async fn set_availability(
     .await
 }
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 struct RemoveParams {
+    /// Also if it is heard and has slots, or has stateful ones. They start elsewhere without their data.
     #[serde(default)]
     force: bool,
 }
@@ -99,11 +107,10 @@ async fn remove(
     Ok(Json(last))
 }
 
-/// A line with each change. It ends after one that has nothing left to wait for.
 async fn drain(
     State(mut manager): State<Manager>,
     Segments(name): Segments<NodeName>,
-) -> Result<Response, Failure> {
+) -> Result<Lines<Drain>, Failure> {
     let look = move |manager: Manager| {
         let name = name.clone();
         async move { manager.look(move |control| node_views::drain(control, &name)).await }
@@ -121,5 +128,5 @@ async fn drain(
         }
         Some(())
     });
-    Ok(lines(values))
+    Ok(Lines(values))
 }

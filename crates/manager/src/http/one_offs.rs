@@ -6,20 +6,27 @@ use model::api::{ApiError, OneOff, OneOffRequest};
 use model::cluster::Role;
 use model::{NodeName, StackName};
 
-use super::Answer;
-use super::extract::{Body, Segments};
+use crate::api::{Answer, Body, Routes, Segments, op};
 use crate::control::Control;
 use crate::supply::rights::Grant;
 use crate::{Manager, Reached, externals, preflight};
 
-pub(super) async fn list(
-    State(manager): State<Manager>,
-    Segments(stack): Segments<StackName>,
-) -> Answer<Vec<OneOff>> {
+pub(super) fn routes() -> Routes<Manager> {
+    let listing = op("listOneOffs", "List what `rollwright run` has started")
+        .details("It answers also for a stack that is not deployed.");
+    let creating = op("createOneOff", "Make a one-off").details("With `detach`, do not send it twice.");
+    Routes::new("Instances").get("/v1/stacks/{stack}/one-offs", list, listing).post(
+        "/v1/stacks/{stack}/one-offs",
+        create,
+        creating.for_command_line(),
+    )
+}
+
+async fn list(State(manager): State<Manager>, Segments(stack): Segments<StackName>) -> Answer<Vec<OneOff>> {
     Ok(Json(manager.one_offs(&stack).await?))
 }
 
-pub(super) async fn create(
+async fn create(
     State(manager): State<Manager>,
     Segments(stack): Segments<StackName>,
     Body(mut request): Body<OneOffRequest>,

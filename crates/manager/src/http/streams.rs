@@ -1,33 +1,30 @@
-//! Answers that go on: one JSON value a line.
+//! The streams of a rollout's progress and of a stack's events.
 
-use axum::body::Body;
 use axum::extract::State;
-use axum::http::header::CONTENT_TYPE;
-use axum::response::{IntoResponse, Response};
-use futures_util::{StreamExt, stream};
 use model::api::{ErrorKind, Progress, SideStatus};
 use model::event::Event;
 use model::rollout::RolloutState;
 use model::{RolloutId, StackName};
-use serde::{Deserialize, Serialize};
+use schemars::JsonSchema;
+use serde::Deserialize;
 use tokio::sync::mpsc;
 use tokio::time::{Duration, Instant, sleep_until};
 
-use super::extract::{Failure, Params, Segments};
+use crate::api::{Failure, Lines, Params, Routes, Segments, op};
 use crate::{Manager, views};
 
 const NUMBERS_EVERY: Duration = Duration::from_millis(250);
 
-pub(super) fn lines<T: Serialize + Send + 'static>(mut values: mpsc::Receiver<T>) -> Response {
-    let chunks = stream::poll_fn(move |context| values.poll_recv(context)).ready_chunks(256).map(|values| {
-        let mut chunk = Vec::new();
-        for value in values {
-            serde_json::to_writer(&mut chunk, &value)?;
-            chunk.push(b'\n');
-        }
-        Ok::<_, serde_json::Error>(chunk)
-    });
-    ([(CONTENT_TYPE, "application/x-ndjson")], Body::from_stream(chunks)).into_response()
+pub(super) fn routes() -> Routes<Manager> {
+    let following = op("followRollout", "Follow a rollout to its outcome").details(
+        "It ends after the line whose `rollout.exit_code` is set. If it breaks off before, ask again with `after`. \
+         Lines in which only a canary's numbers change are at least 250 ms apart.",
+    );
+    Routes::new("Rollouts").get("/v1/stacks/{stack}/rollouts/{id}/progress", progress, following).get(
+        "/v1/stacks/{stack}/events",
+        events,
+        op("readEvents", "Read a stack's events, oldest first"),
+    )
 }
 
 /// Waits for the next change. False once the client has left or the manager has stopped.
@@ -38,19 +35,18 @@ pub(super) async fn next_change<T>(manager: &mut Manager, client: &mpsc::Sender<
     }
 }
 
-#[derive(Deserialize)]
-pub(super) struct Cursor {
+#[derive(Deserialize, JsonSchema)]
+struct ProgressParams {
+    /// Leaves out the events up to this `sequence`.
     #[serde(default)]
     after: u64,
-    #[serde(default)]
-    follow: bool,
 }
 
-pub(super) async fn progress(
+async fn progress(
     State(mut manager): State<Manager>,
     Segments((stack, id)): Segments<(StackName, RolloutId)>,
-    Params(Cursor { mut after, .. }): Params<Cursor>,
-) -> Result<Response, Failure> {
+    Params(ProgressParams { mut after }): Params<ProgressParams>,
+) -> Result<Lines<Progress>, Failure> {
     let look = move |manager: Manager, after| {
         let stack = stack.clone();
         async move { manager.look(move |control| views::progress(control, &stack, id, after)).await }
@@ -83,7 +79,7 @@ pub(super) async fn progress(
             };
         }
     });
-    Ok(lines(values))
+    Ok(Lines(values))
 }
 
 /// Whether the two differ in nothing but what the requests to canaries add up to.
@@ -109,11 +105,21 @@ fn taken_down(mut last: Progress) -> Progress {
     last
 }
 
-pub(super) async fn events(
+#[derive(Deserialize, JsonSchema)]
+struct EventParams {
+    /// Leaves out the events up to this `sequence`.
+    #[serde(default)]
+    after: u64,
+    /// Goes on with new events.
+    #[serde(default)]
+    follow: bool,
+}
+
+async fn events(
     State(mut manager): State<Manager>,
     Segments(stack): Segments<StackName>,
-    Params(Cursor { mut after, follow }): Params<Cursor>,
-) -> Result<Response, Failure> {
+    Params(EventParams { mut after, follow }): Params<EventParams>,
+) -> Result<Lines<Event>, Failure> {
     let look = move |manager: Manager, after| {
         let stack = stack.clone();
         async move {
@@ -134,5 +140,5 @@ pub(super) async fn events(
             batch = look(manager.clone(), after).await.ok()?;
         }
     });
-    Ok(lines(values))
+    Ok(Lines(values))
 }

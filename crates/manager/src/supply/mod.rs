@@ -20,7 +20,7 @@ use store::BlobError;
 use tokio::io::AsyncReadExt;
 
 use crate::Manager;
-use crate::http::{Failure, Params, Segments};
+use crate::api::{Failure, Params, Segments};
 
 const CHUNK_BYTES: usize = 256 << 10;
 
