@@ -1,7 +1,7 @@
 //! Clusters of the real binary, with each host in a network namespace of its own, on a real etcd and S3.
 
 mod lab;
-mod servers;
+pub mod servers;
 mod stack;
 
 mod changes;

@@ -2,7 +2,7 @@
 
 use std::cell::RefCell;
 use std::fs::{self, File};
-use std::net::SocketAddr;
+use std::net::{Ipv4Addr, SocketAddr};
 use std::path::Path;
 use std::process::{Child, Command, Stdio};
 
@@ -35,6 +35,10 @@ impl Server {
         let server = Self { host, command: command.into(), child: None.into(), folder };
         server.start();
         server
+    }
+
+    pub fn address(&self) -> Ipv4Addr {
+        self.host.address
     }
 
     pub fn start(&self) {
@@ -74,7 +78,7 @@ impl Drop for Server {
 
 pub struct Servers {
     pub etcd: Vec<Server>,
-    s3: Server,
+    pub s3: Server,
 }
 
 impl Servers {
@@ -99,13 +103,18 @@ impl Servers {
         })
     }
 
-    /// For `cluster move` and `cluster restore`, once the servers answer. Each name has a store of its own.
     #[track_caller]
-    pub fn flags(&self, name: &str) -> String {
+    pub fn wait_until_up(&self) {
         self.etcd_leader();
         wait_until("S3 answers", || self.s3.ask(S3_PORT, "GET", "/healthz", "").is_some());
         // Its port opens before it has a volume to write to, and a write meanwhile can hang for long.
         wait_until("S3 has a volume", || self.s3.ask(FILER_PORT, "PUT", "/probe", "x").is_some());
+    }
+
+    /// For `cluster move` and `cluster restore`, once the servers answer. Each name has a store of its own.
+    #[track_caller]
+    pub fn flags(&self, name: &str) -> String {
+        self.wait_until_up();
         let endpoints: Vec<_> =
             self.etcd.iter().map(|member| format!("http://{}:{ETCD_PORT}", member.host.address)).collect();
         let s3 = format!("http://{}:{S3_PORT}/blobs/{name}", self.s3.host.address);

@@ -24,6 +24,6 @@ mod real_stack;
 mod reboots;
 mod remote;
 mod swarm;
-mod systemd;
+pub mod systemd;
 mod traefik;
 mod verbs;

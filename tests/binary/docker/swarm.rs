@@ -2,8 +2,9 @@
 
 use super::harness::{Site, docker};
 use crate::harness::{Outcome, PrivateEngine, Running, network, wait_until};
-
-const MANUAL: &str = include_str!("../../../docs/moving.md");
+use crate::manual::marks::Stage;
+use crate::manual::page::Page;
+use crate::manual::scene::{Act, Scene};
 
 const FILE: &str = r#"
 version: "3.8"
@@ -34,13 +35,21 @@ fn shell(site: &Site, script: &str) -> Outcome {
     Running::start(site.command_of("sh", &["-ec", script]).env("PATH", path.unwrap())).finish()
 }
 
+/// The page's blocks that are marked as this suite's.
+fn steps() -> Vec<String> {
+    let page = Page::read("docs/moving.md");
+    let scene = Scene::all_of(&page).unwrap().into_iter().find(|scene| scene.stage == Stage::Swarm).unwrap();
+    let is_run =
+        |line| scene.steps.iter().any(|step| step.place.line == line && matches!(step.act, Act::Run(_)));
+    let blocks = page.blocks().filter(|block| block.lines().any(|(place, _)| is_run(place.line)));
+    blocks.map(|block| block.text.clone()).collect()
+}
+
 #[test]
 #[ignore = "needs root and dockerd"]
 fn a_stack_leaves_swarm_with_its_volume_its_secret_and_its_config() {
-    let (_, section) = MANUAL.split_once("\n## From Swarm\n").unwrap();
-    let steps: Vec<_> =
-        section.split("```sh\n").skip(1).map(|rest| rest.split_once("```").unwrap().0).collect();
-    let [copy, check, switch] = steps[..] else { panic!("{steps:?}") };
+    let steps = steps();
+    let [copy, check, switch] = &steps[..] else { panic!("{steps:?}") };
 
     network::isolate();
     let mut engine = PrivateEngine::start();

@@ -2,11 +2,12 @@
 
 use std::fs;
 use std::path::Path;
+use std::process::Command;
 
 use model::api::{DaemonStatus, StackStatus};
 use serde_json::{Value, json};
 
-use super::harness::{Container, Site, docker, try_docker};
+use super::harness::{Container, Site, command, docker, try_docker};
 use crate::harness::{Outcome, Running, wait_for, wait_until};
 
 /// Every character that means something in a unit.
@@ -25,13 +26,13 @@ export SYSTEMD_UNIT_PATH=/etc/systemd/system SYSTEMD_GENERATOR_PATH=/none contai
 exec /lib/systemd/systemd --unit=multi-user.target --default-standard-output=null
 "#;
 
-struct Machine {
-    site: Site,
+pub struct Machine {
+    pub site: Site,
     name: String,
 }
 
 impl Machine {
-    fn boot() -> Self {
+    pub fn boot() -> Self {
         let site = Site::new();
         let (image, name) = (site.app_image("v1"), format!("{}-machine", site.name()));
         let shared = ["/usr", "/lib", "/lib64"].into_iter().filter(|folder| Path::new(folder).exists());
@@ -59,6 +60,11 @@ impl Machine {
 
     fn is_on(&self) -> bool {
         Container::inspect(&[&self.name])[0].is_running()
+    }
+
+    /// One that reads its commands from its input.
+    pub fn bash(&self) -> Command {
+        command(&["exec", "--interactive", &self.name, "/usr/bin/bash"])
     }
 
     fn exec(&self, words: &[&str]) -> Outcome {

@@ -13,7 +13,8 @@ use std::thread;
 use rustix::thread::{LinkNameSpaceType, UnshareFlags, move_into_link_name_space, unshare_unsafe};
 
 pub struct Lan {
-    last_host: AtomicU8,
+    network: [u8; 3],
+    next_host: AtomicU8,
 }
 
 #[derive(Clone)]
@@ -35,20 +36,29 @@ fn ip(line: &str) {
     assert!(output.status.success(), "ip {line}: {}", String::from_utf8_lossy(&output.stderr));
 }
 
-/// From a range that is set aside for tests of networks.
-fn address(number: u8) -> Ipv4Addr {
-    Ipv4Addr::new(198, 18, 0, number)
+fn address([a, b, c]: [u8; 3], number: u8) -> Ipv4Addr {
+    Ipv4Addr::new(a, b, c, number)
 }
 
 impl Lan {
     /// [Isolates](isolate) the calling thread, which is from then on the world outside the hosts.
     pub fn new() -> Self {
+        // A range that is set aside for tests of networks.
+        Self::numbered([198, 18, 0], 1, 2)
+    }
+
+    /// The same, with the addresses that the manual uses: its hosts count from 10.0.0.1.
+    pub fn private() -> Self {
+        Self::numbered([10, 0, 0], 254, 1)
+    }
+
+    fn numbered(network: [u8; 3], bridge: u8, first_host: u8) -> Self {
         isolate();
         // Else the bridge takes the address of one of its ports, and changes it as they come and go.
         ip("link add lan address 02:00:00:00:00:01 type bridge");
-        ip(&format!("address add {}/24 dev lan", address(1)));
+        ip(&format!("address add {}/24 dev lan", address(network, bridge)));
         ip("link set lan up");
-        Self { last_host: AtomicU8::new(1) }
+        Self { network, next_host: AtomicU8::new(first_host) }
     }
 
     pub fn add_host(&self) -> Host {
@@ -57,7 +67,7 @@ impl Lan {
             File::open("/proc/thread-self/ns/net").unwrap()
         };
         let namespace = Arc::new(thread::spawn(make).join().unwrap());
-        let host = Host { address: address(self.last_host.fetch_add(1, Relaxed) + 1), namespace };
+        let host = Host { address: address(self.network, self.next_host.fetch_add(1, Relaxed)), namespace };
         let path = format!("/proc/{}/fd/{}", std::process::id(), host.namespace.as_raw_fd());
         ip(&format!("link add {} up master lan type veth peer name eth0 netns {path}", host.cable()));
         host.within(|| {

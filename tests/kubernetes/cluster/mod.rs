@@ -71,7 +71,7 @@ impl Cluster {
         // Its default of 20 requests a second would be shared by all tests.
         plane.start(&format!(
             "kube-controller-manager --kubeconfig=admin.kubeconfig --leader-elect=false --secure-port=0 \
-             --controllers=statefulset,garbagecollector --kube-api-qps=2000 --kube-api-burst=2000 \
+             --controllers=statefulset,garbagecollector,namespace --kube-api-qps=2000 --kube-api-burst=2000 \
              --feature-gates={gates}"
         ));
         Self { kubelet: Kubelet::start(&api), api, plane }

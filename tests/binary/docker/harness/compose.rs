@@ -6,7 +6,7 @@ use super::{Container, SOCKET, Site, docker};
 use crate::harness::{Outcome, Running};
 
 /// `ROLLWRIGHT_COMPOSE`, or else the one that `scripts/test` installs, or else the one on the `PATH`.
-fn program() -> PathBuf {
+pub fn program() -> PathBuf {
     let installed =
         PathBuf::from(concat!(env!("CARGO_MANIFEST_DIR"), "/target/tools/compose/bin/docker-compose"));
     let named = std::env::var_os("ROLLWRIGHT_COMPOSE").map(|path| std::path::absolute(path).unwrap());

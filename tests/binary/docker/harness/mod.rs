@@ -1,6 +1,6 @@
 //! What the Docker tests share: a sandbox with its share of the engine, images, and servers.
 
-mod compose;
+pub mod compose;
 mod engine;
 mod images;
 mod journal;
@@ -8,7 +8,7 @@ mod registry;
 mod site;
 mod sockets;
 
-pub use engine::{Container, SOCKET, docker, try_docker};
+pub use engine::{Container, SOCKET, command, docker, try_docker};
 pub use journal::{HOOK, Journal};
 pub use registry::Registry;
 pub use site::Site;
