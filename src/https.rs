@@ -66,6 +66,10 @@ pub fn admit(common: &Common, verb: &Verb) -> Result<(), Error> {
         _ => false,
     };
     let is_https = target::server(common).is_some_and(|server| server.to_string_lossy().starts_with(SCHEME));
+    if is_https && matches!(verb, Verb::Webhook(_)) {
+        return Err(Error::refused("no token may see or change the webhooks")
+            .hint("run this on a manager, or with --server ssh://MANAGER"));
+    }
     if is_about_the_machine && is_https {
         return Err(Error::refused(
             "this works on one machine, and an https:// server stands for a whole cluster",

@@ -23,6 +23,7 @@ pub mod storage;
 #[cfg(test)]
 mod tests;
 mod up;
+pub mod webhook;
 
 use std::ffi::OsString;
 use std::path::PathBuf;
@@ -126,6 +127,9 @@ pub enum Verb {
     /// Keep configs for `external: true`
     #[command(subcommand)]
     Configs(ExternalVerb),
+    /// Have chat or other systems told of rollouts
+    #[command(subcommand, alias = "webhooks")]
+    Webhook(webhook::WebhookVerb),
     /// Start, stop, inspect or upgrade the daemon
     #[command(subcommand)]
     Daemon(DaemonVerb),
@@ -233,6 +237,7 @@ impl Verb {
                 | Self::Daemon(DaemonVerb::Install(Install { print: true, .. }))
                 | Self::Secret(ExternalVerb::Ls { .. })
                 | Self::Configs(ExternalVerb::Ls { .. })
+                | Self::Webhook(webhook::WebhookVerb::Ls { .. })
                 | Self::Daemon(DaemonVerb::Status)
         ) || matches!(self, Self::Kube(verb) if verb.only_prints())
             || matches!(self, Self::Cluster(verb) if verb.only_prints())

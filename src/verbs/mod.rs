@@ -37,6 +37,7 @@ pub mod status;
 mod stream;
 pub mod up;
 pub mod wait;
+pub mod webhook;
 
 use model::StackName;
 use model::api::Accepted;

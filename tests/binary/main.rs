@@ -60,3 +60,4 @@ mod teardown;
 mod terminal;
 mod traffic;
 mod verbs;
+mod webhooks;

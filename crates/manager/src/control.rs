@@ -6,6 +6,7 @@ use std::time::Duration;
 use model::trial::{CheckResult, CheckRun};
 use model::wait::Wait;
 use model::{Millis, NodeId, StackName, Timestamp};
+use store::Vault;
 use tokio::sync::{mpsc, watch};
 use tokio::time::Instant;
 
@@ -21,6 +22,7 @@ use crate::provisions::Provider;
 use crate::queries::Querier;
 use crate::records::Records;
 use crate::tracked::Tracked;
+use crate::webhooks::Courier;
 
 /// How long a command waits for the nodes to be heard.
 pub(crate) const PATIENCE: Millis = Millis::seconds(15);
@@ -69,6 +71,7 @@ pub(crate) struct Control {
     /// Something that a client can see may have changed in this turn.
     pub is_stirred: bool,
     pub is_closing: bool,
+    pub courier: Courier,
     inbox: Inbox,
     querier: Querier,
     announcer: Announcer,
@@ -86,6 +89,7 @@ impl Control {
         stacks: BTreeMap<StackName, Tracked>,
         arrivals: mpsc::Sender<Arrival>,
         inbox: Inbox,
+        vault: Vault,
         changes: watch::Sender<()>,
     ) -> Self {
         Self {
@@ -93,6 +97,7 @@ impl Control {
             announcer: Announcer::default(),
             provider: Provider::new(stacks.values().map(|tracked| &tracked.state), &nodes),
             collect_at: nodes.now(),
+            courier: Courier::new(vault, inbox.clone()),
             querier: Querier::new(inbox.clone()),
             settles_by: Some(Instant::now() + LINK_WITHIN),
             greeted: BTreeSet::new(),
@@ -213,6 +218,7 @@ impl Control {
         if std::mem::take(&mut self.is_stirred) || store_problem != self.records.store.problem() {
             self.changes.send_replace(());
         }
+        self.courier.tend(&mut self.records.outbox, &mut self.records.store, self.nodes.now());
     }
 
     /// Sends the changes to the directory that had to wait, and all of it on new links.
@@ -292,6 +298,7 @@ impl Control {
             self.nodes.next_review(),
             self.peers.due_at(),
             self.records.store.retry_at(),
+            self.courier.wake_at(),
         ];
         decisions.chain(chores.chain(own).flatten()).min()
     }

@@ -72,7 +72,15 @@ impl Loaded {
         let ((arrive, arrivals), (changed, changes)) = (mpsc::channel(BATCH), watch::channel(()));
         let mut channels = Channels { messages: message_inbox, edits: edit_inbox, arrivals };
         let (blobs, own_offset) = (self.records.blobs().clone(), nodes.own_offset);
-        let control = Control::new(self.records, nodes, stacks, arrive, Inbox(edits.downgrade()), changed);
+        let control = Control::new(
+            self.records,
+            nodes,
+            stacks,
+            arrive,
+            Inbox(edits.downgrade()),
+            vault.clone(),
+            changed,
+        );
         let manager = Manager {
             messages,
             edits,

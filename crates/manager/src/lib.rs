@@ -47,6 +47,7 @@ mod supply;
 mod tests;
 mod tracked;
 mod views;
+mod webhooks;
 
 pub use api::{Body, Failure};
 pub use commands::plan_first_deploy;

@@ -14,6 +14,7 @@ use store::{BlobError, Blobs, Compare, Entry, MAX_OPS, MAX_TXN_BYTES, Op, Store,
 
 use crate::guarded::{Guarded, store_error};
 use crate::homes::Homes;
+use crate::webhooks::Outbox;
 
 const STACKS: &str = "stacks/";
 
@@ -54,6 +55,7 @@ struct RevisionRecord {
 pub(crate) struct Records {
     pub store: Guarded,
     pub homes: Homes,
+    pub outbox: Outbox,
     blobs: Blobs,
     /// Every write compares the version that was last read or written.
     versions: BTreeMap<String, Version>,
@@ -69,6 +71,7 @@ impl Records {
         Self {
             store: Guarded::new(store),
             homes: Homes::default(),
+            outbox: Outbox::default(),
             blobs,
             versions: BTreeMap::new(),
             specs: BTreeMap::new(),
@@ -85,12 +88,17 @@ impl Records {
     }
 
     pub fn load_all(&mut self) -> Result<BTreeMap<StackName, StackState>, RecordError> {
-        self.load_prefix(STACKS)
+        self.outbox.load(&mut self.store)?;
+        let stacks = self.load_prefix(STACKS)?;
+        stacks.values().for_each(|state| self.outbox.observe(state));
+        Ok(stacks)
     }
 
     pub fn load(&mut self, stack: &StackName) -> Result<StackState, RecordError> {
         let mut found = self.load_prefix(&prefix(stack))?;
-        Ok(found.remove(stack).unwrap_or_else(|| StackState::new(stack.clone())))
+        let state = found.remove(stack).unwrap_or_else(|| StackState::new(stack.clone()));
+        self.outbox.observe(&state);
+        Ok(state)
     }
 
     fn load_prefix(&mut self, prefix: &str) -> Result<BTreeMap<StackName, StackState>, RecordError> {
@@ -146,11 +154,19 @@ impl Records {
 
     /// Stores the steps in order, in as few transactions as hold them. An error may leave a prefix stored.
     pub fn save(&mut self, stack: &StackName, steps: &[Step]) -> Result<(), RecordError> {
+        self.save_with_notices(stack, steps).inspect_err(|_| self.outbox.doubt())
+    }
+
+    fn save_with_notices(&mut self, stack: &StackName, steps: &[Step]) -> Result<(), RecordError> {
         let prefix = prefix(stack);
+        let mut notices = self.outbox.post(&mut self.store, stack, steps)?.into_iter().peekable();
         let (mut batch, mut batch_bytes) = (Writes::new(), 0);
-        for step in steps {
-            let writes: Writes =
+        for (index, step) in steps.iter().enumerate() {
+            let mut writes: Writes =
                 step.0.iter().map(|change| self.encode(&prefix, change)).collect::<Result<_, _>>()?;
+            while let Some((_, key, notice)) = notices.next_if(|(step, ..)| *step == index) {
+                writes.insert(key, Some(notice));
+            }
             // Each key is sent twice, in its comparison and in its operation.
             let bytes: usize =
                 writes.iter().map(|(key, value)| 2 * key.len() + value.as_ref().map_or(0, Vec::len)).sum();
@@ -216,6 +232,8 @@ impl Records {
         let version = self.store.commit(&txn)?;
         for op in txn.ops {
             match op {
+                // A notice is written once, and the outbox deletes it.
+                Op::Put { key, .. } if !key.starts_with(STACKS) => {}
                 Op::Put { key, .. } => drop(self.versions.insert(key, version)),
                 Op::Delete { key } => drop((self.versions.remove(&key), self.specs.remove(&key))),
                 Op::DeletePrefix { .. } => {}
@@ -229,6 +247,7 @@ impl Records {
         self.store
             .commit(&Txn { ops: vec![Op::DeletePrefix { prefix: prefix.clone() }], ..Txn::default() })?;
         self.forget(&prefix);
+        self.outbox.forget(stack);
         Ok(())
     }
 

@@ -34,6 +34,7 @@ pub fn special(path: &str) -> Option<&'static [Code]> {
         "plan" => &[SUCCEEDED, UNKNOWN, REFUSED, WOULD_CHANGE],
         "doctor" => &[SUCCEEDED, UNKNOWN, REFUSED, UNWELL],
         "resolved" => &[SUCCEEDED, UNKNOWN, REFUSED, ("4", "The hook failed again")],
+        "webhook test" => &[SUCCEEDED, UNKNOWN, REFUSED, ("4", "The receiver did not take the message")],
         "node drain" => &[SUCCEEDED, UNKNOWN, REFUSED, ("4", "Slots remain on the node")],
         "daemon status" => &[("0", "A daemon runs"), ("1", "None runs, or it cannot be reached"), REFUSED],
         "action" => &[

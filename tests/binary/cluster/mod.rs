@@ -10,3 +10,4 @@ mod faults;
 mod images;
 mod outages;
 mod trust;
+mod webhooks;

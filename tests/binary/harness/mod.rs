@@ -12,6 +12,7 @@ pub mod paced;
 mod port;
 mod private_engine;
 pub mod process;
+mod receiver;
 mod sandbox;
 mod service;
 pub mod sshd;
@@ -30,6 +31,7 @@ pub use machine::Machine;
 pub use paced::Paced;
 pub use port::{Port, is_free};
 pub use private_engine::PrivateEngine;
+pub use receiver::{Call, Receiver};
 pub use sandbox::{Sandbox, Setup};
 pub use service::Service;
 

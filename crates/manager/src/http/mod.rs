@@ -11,6 +11,7 @@ mod one_offs;
 mod slots;
 mod stacks;
 mod streams;
+mod webhooks;
 
 use axum::extract::{DefaultBodyLimit, State};
 use axum::{Json, Router};
@@ -31,6 +32,7 @@ pub fn routes() -> Routes<Manager> {
         .merge(instances::routes())
         .merge(one_offs::routes())
         .merge(externals::routes())
+        .merge(webhooks::routes())
         .merge(blobs::routes())
         .merge(images::routes())
         .merge(nodes::routes())
