@@ -4,7 +4,7 @@ use model::StackName;
 use model::api::{History, RevisionSummary, RolloutStatus};
 
 use crate::error::{Error, Exit};
-use crate::output::{Line, Output, Style, table, words};
+use crate::output::{Line, Output, table, words};
 use crate::target::Target;
 
 pub async fn run(stack: &StackName, target: &Target, out: &Output) -> Result<Exit, Error> {

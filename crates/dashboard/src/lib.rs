@@ -2,6 +2,7 @@
 
 mod daemon;
 mod order;
+pub mod pages;
 mod place;
 mod view;
 
