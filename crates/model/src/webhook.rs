@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use crate::names::WebhookName;
 use crate::{StackName, Timestamp};
 
-/// What has happened to a rollout. A delivery's `type` is `rollout.` and this word.
+/// What has happened to a rollout. A delivery's `event` is `rollout.` and this word.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum WebhookEvent {

@@ -37,18 +37,21 @@ pub(crate) struct Courier {
 }
 
 enum Errand {
-    Sending(Request, oneshot::Receiver<Outcome>),
+    Sending(Request),
     /// It is kept until it is stored, or a full disk would have the notice sent again and again.
     Answered(Outcome),
     Resting(Instant),
 }
 
 /// Dropping it closes its connection.
-struct Request(JoinHandle<()>);
+struct Request {
+    task: JoinHandle<()>,
+    answer: oneshot::Receiver<Outcome>,
+}
 
 impl Drop for Request {
     fn drop(&mut self) {
-        self.0.abort();
+        self.task.abort();
     }
 }
 
@@ -60,7 +63,7 @@ impl Courier {
     pub fn wake_at(&self) -> Option<Instant> {
         let rests = self.errands.values().filter_map(|errand| match errand {
             Errand::Resting(until) => Some(*until),
-            Errand::Sending(..) | Errand::Answered(_) => None,
+            Errand::Sending(_) | Errand::Answered(_) => None,
         });
         self.resumes_at.or_else(|| rests.min())
     }
@@ -100,8 +103,8 @@ impl Courier {
         outbox.refresh(store)?;
         self.errands.retain(|name, _| outbox.webhooks.contains_key(name));
         for name in Vec::from_iter(outbox.webhooks.keys().cloned()) {
-            if let Some(Errand::Sending(_, answer)) = self.errands.get_mut(&name)
-                && let Ok(outcome) = answer.try_recv()
+            if let Some(Errand::Sending(request)) = self.errands.get_mut(&name)
+                && let Ok(outcome) = request.answer.try_recv()
             {
                 self.errands.insert(name.clone(), Errand::Answered(outcome));
             }
@@ -133,7 +136,7 @@ impl Courier {
             // For the turn that follows it.
             inbox.post(|_| ()).await;
         });
-        Errand::Sending(Request(task), answer)
+        Errand::Sending(Request { task, answer })
     }
 }
 
