@@ -75,7 +75,7 @@ fn pieces(mut line: &str, numbers_vary: bool) -> Vec<Piece<'_>> {
     pieces
 }
 
-/// The number or id that a text starts with, and its unit.
+/// The number or id that a text starts with, and its unit or share.
 fn value_at(text: &str) -> Option<&str> {
     let word = |text: &str| text.find(|each: char| !each.is_alphanumeric()).unwrap_or(text.len());
     let is_digit = |each: char| each.is_ascii_digit();
@@ -89,6 +89,11 @@ fn value_at(text: &str) -> Option<&str> {
     }
     if let Some(rest) = text[end..].strip_prefix(' ').filter(|rest| UNITS.contains(&&rest[..word(rest)])) {
         end += 1 + word(rest);
+    }
+    // A count has its share beside it, unless it is 0.
+    let share = text[end..].strip_prefix(" (").and_then(|rest| rest.split_once("%)")).map(|(share, _)| share);
+    if let Some(share) = share.filter(|share| share.parse::<f64>().is_ok()) {
+        end += " (%)".len() + share.len();
     }
     Some(&text[..end])
 }
@@ -115,6 +120,7 @@ fn times_ids_and_ports_may_differ_and_nothing_else() {
     assert!(shows("09:54:33 web.1  ready after 1.6 ms", "23:01:02 web.1 ready after 12 s"));
     assert!(shows("5d1c0f7be2a4 at 10.0.0.1:7420, pid 4242", "fedcbafedcba at 198.18.0.2:7420, pid 77"));
     assert!(shows("one\n...\nrollout 2 ... back", "zero\none\ntwo\nrollout 2 was rolled back"));
+    assert!(shows("errors 4 (13.8%) of 1000", "errors 0 of 3"));
     assert!(!shows("web.1 is on revision 2", "web.1 is on revision 3"));
     assert!(!shows("web.1 is ready", "web.2 is ready"));
     assert!(!shows("succeeded", "not succeeded"));

@@ -33,6 +33,9 @@ ssh-keygen -q -t ed25519 -N '' -f /run/host_key && ssh-keygen -q -t ed25519 -N '
 cp ../id_ed25519.pub ~/.ssh/authorized_keys && echo "$HOSTNAME $(cat /run/host_key.pub)" > ../known_hosts &&
 { setpriv --pdeathsig KILL /usr/sbin/sshd -D -E /run/sshd.log -f /dev/null -h /run/host_key -o StrictModes=no & }"#;
 
+const START_CONTROLLER: &str =
+    "rollwright kube controller --lease-namespace default --prometheus-url http://localhost:9090 &>~/log &";
+
 /// Dropped in the order of its fields.
 pub struct Lab {
     machines: BTreeMap<String, Machine>,
@@ -151,7 +154,7 @@ impl Lab {
         let tools = env::var_os("ROLLWRIGHT_KUBE_TOOLS").map_or_else(installed, PathBuf::from);
         let tools = quoted(std::path::absolute(tools).unwrap().to_str().unwrap());
         machine.shell.must(&format!("PATH={tools}:$PATH"));
-        machine.shell.must("rollwright kube controller --lease-namespace default &>~/controller.log &");
+        machine.shell.must(START_CONTROLLER);
     }
 }
 
