@@ -110,7 +110,12 @@ fn a_stack_keeps_serving_while_its_deb_is_upgraded_and_removed() {
     let mut sandbox = with_deb();
     let examples = shipped_examples(&sandbox);
     deploy_web(&mut sandbox, &examples);
-    let installed = sandbox.binary.clone();
+    let installed = std::mem::replace(&mut sandbox.binary, sandbox.root.join("link"));
+    let command_with = |binary: &Path| {
+        let _ = fs::remove_file(&sandbox.binary);
+        std::os::unix::fs::symlink(binary, &sandbox.binary).unwrap();
+    };
+    command_with(&installed);
     let pids =
         |sandbox: &Sandbox| Vec::from_iter(sandbox.status().services[0].instances.iter().map(|one| one.pid));
     let runs_installed = |sandbox: &Sandbox| {
@@ -131,7 +136,7 @@ fn a_stack_keeps_serving_while_its_deb_is_upgraded_and_removed() {
     dpkg(&sandbox, &["--purge", "rollwright"]).exits(0).says("keep serving");
     assert!(!sandbox.root.join("root/usr").exists());
     // With no file left to start from, the supervisor must still replace a daemon that dies.
-    sandbox.binary = made("cargo/bin/rollwright");
+    command_with(&made("cargo/bin/rollwright"));
     let killed = sandbox.daemon().pid;
     process::kill(killed);
     sandbox.daemon_that("has replaced the killed one", |daemon| daemon.pid != killed);
@@ -139,7 +144,7 @@ fn a_stack_keeps_serving_while_its_deb_is_upgraded_and_removed() {
     sandbox.run("scale web=4").exits(0);
 
     dpkg(&sandbox, &["--install", &package(".deb")]).exits(0).says("rollwright daemon upgrade");
-    sandbox.binary = installed.clone();
+    command_with(&installed);
     sandbox.run("daemon upgrade").exits(0);
     wait_until("all run the new binary", || runs_installed(&sandbox));
     assert_eq!(pids(&sandbox)[..3], before);
