@@ -14,6 +14,7 @@ mod private_engine;
 pub mod process;
 mod receiver;
 mod sandbox;
+pub mod scrape;
 mod service;
 pub mod sshd;
 mod stack;
