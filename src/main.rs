@@ -88,6 +88,8 @@ fn run(common: &Common, verb: Verb, out: &Output) -> Result<Exit, Error> {
         }
         Verb::Status(args) => block_on(verbs::status::run(&stack()?, &args, &target()?, out)),
         Verb::History => block_on(verbs::history::run(&stack()?, &target()?, out)),
+        Verb::Diff(args) => block_on(verbs::diff::run(&stack()?, &args, &target()?, out)),
+        Verb::Dashboard(args) => block_on(verbs::dashboard::run(&args, target()?, out)),
         Verb::Events(args) => block_on(verbs::events::run(&stack()?, &args, &target()?, out)),
         Verb::Logs(args) => block_on(verbs::logs::run(&stack()?, &args, &target()?, out)),
         Verb::Wait => block_on(verbs::wait::run(&stack()?, &target()?, out)),

@@ -1,4 +1,4 @@
-//! The flags of the verbs that change a deployed stack without its file.
+//! The flags of the verbs that change or compare a deployed stack without its file.
 
 use clap::Args;
 use model::limits::REPLICAS_PER_SERVICE;
@@ -14,6 +14,16 @@ pub struct Rollback {
     /// Return as soon as the rollout is stored
     #[arg(long)]
     pub no_wait: bool,
+}
+
+#[derive(Debug, Args)]
+pub struct Diff {
+    /// A revision from `history` [default: the one before the current one]
+    #[arg(value_parser = revision)]
+    pub from: Option<RevisionNumber>,
+    /// The revision to compare it with [default: the current one]
+    #[arg(value_parser = revision)]
+    pub to: Option<RevisionNumber>,
 }
 
 #[derive(Debug, Args)]

@@ -3,6 +3,7 @@
 mod change;
 pub mod cluster;
 mod common;
+mod dashboard;
 mod eject;
 mod exec;
 mod externals;
@@ -32,8 +33,9 @@ use clap::error::{ContextKind, ContextValue};
 use clap::{Args, CommandFactory, FromArgMatches, Parser, Subcommand};
 use model::ServiceName;
 
-pub use change::{Down, Rollback, Scale, Slots, Stop, Timeout};
+pub use change::{Diff, Down, Rollback, Scale, Slots, Stop, Timeout};
 pub use common::{Common, asks_for_json, with_common_flags};
+pub use dashboard::Dashboard;
 pub use eject::Eject;
 pub use exec::Exec;
 pub use externals::ExternalVerb;
@@ -71,6 +73,8 @@ pub enum Verb {
     Status(Status),
     /// List the stack's revisions and rollouts
     History,
+    /// Show what differs between two revisions
+    Diff(Diff),
     /// Show what has happened to the stack
     Events(Events),
     /// Show what the instances and their hooks have written
@@ -79,6 +83,8 @@ pub enum Verb {
     Wait,
     /// List the stacks
     Ls,
+    /// Watch and steer the stacks in a browser
+    Dashboard(Dashboard),
     /// Go back to an earlier revision
     Rollback(Rollback),
     /// Resize services until the next `up`
@@ -228,6 +234,7 @@ impl Verb {
                 | Self::Config(_)
                 | Self::Status(_)
                 | Self::History
+                | Self::Diff(_)
                 | Self::Events(_)
                 | Self::Logs(_)
                 | Self::Ls

@@ -116,6 +116,11 @@ impl Remote {
         format!("{} on {}", self.facts.data_dir.display(), self.host())
     }
 
+    /// Why the server is out of reach, if it is.
+    pub fn outage(&self) -> Option<String> {
+        self.link.outage()
+    }
+
     pub fn api_socket(&self) -> PathBuf {
         self.link.socket(Socket::Api)
     }

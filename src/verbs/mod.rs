@@ -8,6 +8,8 @@ pub mod config;
 pub mod cp;
 mod cp_relay;
 pub mod daemon;
+pub mod dashboard;
+pub mod diff;
 pub mod doctor;
 pub mod down;
 pub mod eject;
