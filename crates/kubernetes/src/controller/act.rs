@@ -165,7 +165,8 @@ impl Actor {
             DeleteParams::default().preconditions(Preconditions { uid: Some(present.uid), resource_version });
         self.term.check()?;
         call(pods.delete(&pod.name, &params)).await?;
-        tracing::info!("{}/{}: deleted, as it was stuck", set.namespace().unwrap_or_default(), pod.name);
+        let namespace = set.namespace().unwrap_or_default();
+        tracing::info!(namespace, set = set.name_any(), "{namespace}/{}: deleted, as it was stuck", pod.name);
         self.context.metrics.deletions.add();
         count_write();
         Ok(())

@@ -35,7 +35,8 @@ impl Recorder {
     pub fn record(&self, set: &StatefulSet, Event { is_warning, reason, message }: Event) {
         let message = message[..message.floor_char_boundary(MESSAGE_BYTES)].replace(char::is_control, " ");
         let (name, now) = (set.name_any(), jiff::Timestamp::now());
-        tracing::info!("{}/{name}: {reason}: {message}", set.namespace().unwrap_or_default());
+        let namespace = set.namespace().unwrap_or_default();
+        tracing::info!(namespace, set = name, %reason, "{namespace}/{name}: {reason}: {message}");
         let event = core::Event {
             metadata: ObjectMeta {
                 // Its times have whole seconds, so the name is what keeps the order.

@@ -3,6 +3,7 @@
 
 mod addresses;
 mod control;
+mod counting;
 mod draining;
 mod h2;
 mod holding;
