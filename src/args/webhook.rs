@@ -37,6 +37,8 @@ pub enum WebhookVerb {
 
 #[derive(Debug, Args)]
 #[command(group = ArgGroup::new("address").required(true))]
+// clap would put the group before the name.
+#[command(override_usage = "rollwright webhook add [OPTIONS] <NAME> <URL|--url-file <FILE>>")]
 pub struct Add {
     /// What to call it in `ls`, logs and metrics
     pub name: WebhookName,

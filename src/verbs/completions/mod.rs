@@ -38,8 +38,10 @@ fn script(shell: Shell) -> String {
         Shell::Bash => generated(clap_complete::Shell::Bash) + &ours(include_str!("services.bash")),
         Shell::Fish => generated(clap_complete::Shell::Fish) + &ours(include_str!("services.fish")),
         Shell::Zsh => {
-            // The script ends by completing, so ours goes right after its first line.
             let script = generated(clap_complete::Shell::Zsh).replace(":_users'", ":_rollwright_services'");
+            // Options after the verb are the verb's: in `logs -f`, no file follows.
+            let script = script.replacen(r#"[@]}" :"#, r#"[@]}" -A "-*" :"#, 1);
+            // The script ends by completing, so ours goes right after its first line.
             script.replacen('\n', concat!("\n", include_str!("services.zsh")), 1)
         }
     }

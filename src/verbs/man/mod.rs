@@ -99,16 +99,25 @@ impl Page {
     }
 
     fn synopsis(&mut self, path: &str, verb: &Command) {
-        let usage = verb.clone().bin_name("@").render_usage().to_string();
-        let rest = usage.split_once('@').map_or("", |(_, rest)| rest).replace(" [OPTIONS]", "");
+        let usage = verb.clone().bin_name(call(path)).render_usage().to_string();
+        let rest = usage.split_once(&call(path)).map_or("", |(_, rest)| rest).replace(" [OPTIONS]", "");
         let rest = format!(" [OPTIONS]{}", rest.replace(['<', '>'], ""));
         self.section("SYNOPSIS").text([bold(call(path)), roman(rest)]);
     }
 
     fn description(&mut self, path: &str, verb: &Command) {
-        self.section("DESCRIPTION").text(prose(&format!("{}.", about(verb))));
-        let note = verb.get_after_help().map(ToString::to_string);
-        help::paragraphs(path).iter().chain(&note).for_each(|text| self.paragraph(text));
+        let mut paragraphs = help::paragraphs(path);
+        if !path.is_empty() {
+            paragraphs.insert(0, format!("{}.", about(verb)));
+        }
+        paragraphs.extend(verb.get_after_help().map(ToString::to_string));
+        self.section("DESCRIPTION");
+        for (index, text) in paragraphs.iter().enumerate() {
+            if index > 0 {
+                self.0.control("PP", []);
+            }
+            self.0.text(prose(text));
+        }
         for alias in verb.get_visible_aliases() {
             self.paragraph(&format!("`{alias}` is another name for `{}`.", verb.get_name()));
         }
