@@ -146,6 +146,7 @@ fn run(common: &Common, verb: Verb, out: &Output) -> Result<Exit, Error> {
         Verb::Kube(verb) => block_on(verbs::kube::run(verb, out)),
         Verb::Doctor => block_on(verbs::doctor::run(common, &target()?, out)),
         Verb::Demo => block_on(demo::run(out)),
+        Verb::Schema(args) => verbs::schema::run(&args, out),
         Verb::Completions(args) => Ok(verbs::completions::run(&args, out)),
         Verb::Man(args) => verbs::man::run(&args, out),
         Verb::Helper(Helper::Supervisor) => served(daemon::run_supervisor(target::data_dir(common)?)),

@@ -1,4 +1,4 @@
-//! The arguments of `completions` and `man`.
+//! The arguments of `completions`, `man` and `schema`.
 
 use std::path::PathBuf;
 
@@ -23,4 +23,19 @@ pub enum Shell {
 pub struct Man {
     /// Where the pages go; it is made if need be
     pub folder: PathBuf,
+}
+
+#[derive(Debug, Args)]
+pub struct Schema {
+    /// Which one to print
+    #[arg(value_name = "KIND")]
+    pub of: Described,
+}
+
+#[derive(Clone, Copy, Debug, ValueEnum)]
+pub enum Described {
+    /// The JSON Schema of a Compose file with `x-rollwright`, for editors
+    Compose,
+    /// The OpenAPI description of the HTTP API
+    Openapi,
 }

@@ -39,7 +39,7 @@ pub use dashboard::Dashboard;
 pub use eject::Eject;
 pub use exec::Exec;
 pub use externals::ExternalVerb;
-pub use fittings::{Completions, Man, Shell};
+pub use fittings::{Completions, Described, Man, Schema, Shell};
 pub use hooks::{Action, Resolved};
 pub use images::{BuildImages, Policy, PullImages};
 pub use install::Install;
@@ -156,6 +156,8 @@ pub enum Verb {
     Completions(Completions),
     /// Write the man pages into a folder
     Man(Man),
+    /// Print the JSON Schema of the file, or the OpenAPI description of the API
+    Schema(Schema),
     #[command(subcommand, hide = true)]
     Helper(Helper),
 }
@@ -241,6 +243,7 @@ impl Verb {
                 | Self::Port(_)
                 | Self::Doctor
                 | Self::Completions(_)
+                | Self::Schema(_)
                 | Self::Daemon(DaemonVerb::Install(Install { print: true, .. }))
                 | Self::Secret(ExternalVerb::Ls { .. })
                 | Self::Configs(ExternalVerb::Ls { .. })

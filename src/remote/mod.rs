@@ -54,7 +54,7 @@ fn place_of(verb: &Verb) -> Place {
         Verb::Config(_) | Verb::Kube(_) | Verb::Demo | Verb::Helper(_) | Verb::Daemon(DaemonVerb::Run) => {
             Place::Caller
         }
-        Verb::Completions(_) | Verb::Man(_) => Place::Caller,
+        Verb::Completions(_) | Verb::Man(_) | Verb::Schema(_) => Place::Caller,
         Verb::Daemon(_) | Verb::Doctor | Verb::Exec(_) => Place::Server,
         Verb::Cluster(verb) if verb.is_about_the_machine() => Place::Server,
         Verb::Node(verb) if verb.is_about_the_machine() => Place::Server,

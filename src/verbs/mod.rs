@@ -34,6 +34,7 @@ pub mod resolved;
 pub mod rollback;
 pub mod run;
 pub mod scale;
+pub mod schema;
 mod slots;
 pub mod status;
 mod stream;

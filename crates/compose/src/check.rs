@@ -1,7 +1,9 @@
 //! Checks a tree against the schema, and leaves each value in its long form and its proper type.
 
 use crate::diagnostics::{closest, suggest};
-use crate::schema::{CANARY, FILE, Field, OWN_HOOKS, OWN_KEYS, PRE_START_HOOK, SERVICE, STEP_KEYS, Shape};
+use crate::schema::{
+    CANARY, FILE, Field, OWN_HOOKS, OWN_KEYS, PRE_START_HOOK, SERVICE, STEP_KEYS, Shape, takes_extensions,
+};
 use crate::tree::{Map, Node, Tag, Value};
 use crate::{Context, Diagnostics, short, units};
 
@@ -76,14 +78,11 @@ fn check_name(name: &str, entry: &Node, key: &str, diagnostics: &mut Diagnostics
 
 fn check_object(map: &mut Map, fields: &[Field], key: &str, context: &mut Context) {
     let names = || fields.iter().map(|field| field.name);
-    // Only our own hooks, and their settings, have a `lock`.
-    let is_canary = matches!(key, "canary" | "steps" | "tolerance" | "preview" | "checks" | "prometheus");
-    let is_ours = is_canary || matches!(key, "x-rollwright" | "ready") || names().any(|name| name == "lock");
     let mut unknown = Vec::new();
     for (name, entry) in map.iter_mut() {
         match fields.iter().find(|field| field.name == name) {
             Some(field) => check(entry, field.shape, field.name, context),
-            None if name.starts_with("x-") && !is_ours => {
+            None if name.starts_with("x-") && takes_extensions(fields, key) => {
                 if name.len() < 20 && strsim::osa_distance(&name.to_lowercase(), "x-rollwright") <= 2 {
                     let message = format!("`{name}` is ignored here, like any unknown `x-` key");
                     let hint = "our settings go under `x-rollwright`, in a service or at the top of the file";

@@ -58,6 +58,7 @@ pub use inputs::{Build, ImageFacts, ImageRequest, Inputs, PullPolicy};
 pub use lower::read_bound_file;
 pub use one_off::{OneOff, published_ports};
 pub use project::{Project, load, load_for, project_name};
+pub use schema::json_schema;
 pub use server::{Entry, Server, ServerFiles, bound_text};
 pub use units::parse_duration;
 

@@ -5,10 +5,10 @@ use std::ops::RangeInclusive;
 use model::Millis;
 
 use crate::diagnostics::suggest;
+use crate::schema::LARGEST_COUNT;
 use crate::tree::Node;
 use crate::{Diagnostics, units};
 
-const LARGEST_COUNT: u32 = 1_000_000;
 const LONGEST_DAYS: u64 = 365;
 
 /// A node, usually a service, and where to report what is wrong under it. Every method gives `None` for a

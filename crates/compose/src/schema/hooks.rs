@@ -11,7 +11,7 @@ pub const HOOK: Shape = Object(&[
     key("privileged", Bool),
     key("user", Text),
     key("working_dir", Text),
-    key("x-rollwright", STEP_KEYS),
+    STEP_SETTINGS,
 ]);
 
 pub const PRE_START_HOOK: Shape = Object(&[
@@ -22,49 +22,59 @@ pub const PRE_START_HOOK: Shape = Object(&[
     key("privileged", Bool),
     key("user", Text),
     key("working_dir", Text),
-    key("x-rollwright", STEP_KEYS),
+    STEP_SETTINGS,
 ]);
 
 /// The `x-rollwright` of a step.
 pub const STEP_KEYS: Shape = Nullable(&Object(&[LOCK, TIMEOUT]));
 
+const STEP_SETTINGS: Field = key("x-rollwright", STEP_KEYS).means("Rollwright's settings for this step.");
+
 pub const OWN_HOOKS: Shape = Object(&[
-    key("config_changed", OWN_HOOK),
-    key("install", OWN_HOOK),
+    key("config_changed", OWN_HOOK).means(
+        "Runs when only configs or secrets have changed. The instance is then reloaded, not replaced.",
+    ),
+    key("install", OWN_HOOK).means("Runs before a slot's first instance."),
     LOCK,
-    key("remove", OWN_HOOK),
+    key("remove", OWN_HOOK).means("Runs after a scale-down, the removal of the service, or `down`."),
     TIMEOUT,
-    key("update_status", UPDATE_STATUS),
-    key("upgrade", OWN_HOOK),
+    key("update_status", UPDATE_STATUS)
+        .means("Runs once the instance is ready, and every `interval`. `status` shows its last line."),
+    key("upgrade", OWN_HOOK).means("Runs when the slot's image or bundle changes, also on the way back."),
 ]);
 
-pub const OWN_HOOK: Shape = Short(
-    Form::Hook,
-    &Object(&[
-        key("command", COMMAND).kept(),
-        key("environment", VARIABLES),
-        LOCK,
-        key("privileged", Bool),
-        TIMEOUT,
-        key("user", Text),
-        key("working_dir", Text),
-    ]),
-);
+pub const OWN_HOOK: Shape =
+    Short(Form::Hook, &Object(&[OWN_COMMAND, ENVIRONMENT, LOCK, PRIVILEGED, TIMEOUT, USER, WORKING_DIR]));
 
 const UPDATE_STATUS: Shape = Short(
     Form::Hook,
     &Object(&[
-        key("command", COMMAND).kept(),
-        key("environment", VARIABLES),
-        key("interval", Duration).kept(),
+        OWN_COMMAND,
+        ENVIRONMENT,
+        key("interval", Duration).kept().default("5m").means("The time between runs, at least 100ms."),
         LOCK,
-        key("privileged", Bool),
+        PRIVILEGED,
         TIMEOUT,
-        key("user", Text),
-        key("working_dir", Text),
+        USER,
+        WORKING_DIR,
     ]),
 );
 
-const LOCK: Field = key("lock", OneOf(&["slot", "node"]));
+pub const OWN_COMMAND: Field =
+    key("command", COMMAND).kept().means("A list, or text that is split into words. There is no shell.");
 
-const TIMEOUT: Field = key("timeout", Duration).kept();
+pub const ENVIRONMENT: Field = key("environment", VARIABLES).means("Variables on top of the service's.");
+
+const LOCK: Field = key("lock", OneOf(&["slot", "node"]))
+    .default("slot")
+    .means("With `node`, only one hook that asks for this lock runs on the node at a time.");
+
+const PRIVILEGED: Field = key("privileged", Bool).means("For a container: runs it with every capability.");
+
+const TIMEOUT: Field = key("timeout", Duration).kept().means(
+    "How long a hook may run. The default is 5m, but 1h for `pre_start` and actions, and 30s for `update_status`.",
+);
+
+pub const USER: Field = key("user", Text).means("For a container: who runs it.");
+
+pub const WORKING_DIR: Field = key("working_dir", Text).means("Where it runs. The default is the service's.");

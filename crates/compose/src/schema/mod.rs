@@ -1,17 +1,23 @@
-//! The Compose specification as a table. Checking, merging and printing all read it, so a key is
-//! described once.
+//! The Compose specification as a table. Checking, merging, printing and the JSON Schema all read it, so a key
+//! is described once.
 
 mod canary;
 mod hooks;
+mod json;
+mod own;
 mod service;
 mod top;
 
 pub use canary::CANARY;
 pub use hooks::{OWN_HOOKS, PRE_START_HOOK, STEP_KEYS};
-pub use service::{OWN_KEYS, SERVICE};
+pub use json::json_schema;
+pub use own::OWN_KEYS;
+pub use service::SERVICE;
 pub use top::FILE;
 
 use crate::short::Form;
+
+pub const LARGEST_COUNT: u32 = 1_000_000;
 
 #[derive(Clone, Copy)]
 pub enum Shape {
@@ -73,6 +79,28 @@ pub struct Field {
     pub shape: Shape,
     pub required: bool,
     pub printed: Printed,
+    /// What an editor shows. Only our own keys have one.
+    meaning: &'static str,
+    /// As a file would write it, where one value always holds.
+    default: Option<&'static str>,
+    rule: Rule,
+}
+
+/// What `lower` asks of a value beyond its shape, as far as an editor can check it. Text is a regular
+/// expression, followed by what an error says was expected.
+#[derive(Clone, Copy)]
+enum Rule {
+    None,
+    Within(f64, f64),
+    /// So many items.
+    AtMost(usize),
+    OneOf(&'static [&'static str]),
+    /// Its keys are names.
+    Names,
+    Text(&'static str, &'static str),
+    TextOrZero(&'static str, &'static str),
+    /// The count goes from 1 to the last field.
+    TextOrCount(&'static str, &'static str, u32),
 }
 
 /// When Compose prints a key.
@@ -89,7 +117,15 @@ pub enum Printed {
 }
 
 const fn key(name: &'static str, shape: Shape) -> Field {
-    Field { name, shape, required: false, printed: Printed::UnlessBlank }
+    Field {
+        name,
+        shape,
+        required: false,
+        printed: Printed::UnlessBlank,
+        meaning: "",
+        default: None,
+        rule: Rule::None,
+    }
 }
 
 impl Field {
@@ -104,6 +140,26 @@ impl Field {
     const fn kept(self) -> Self {
         self.printed(Printed::IfWritten)
     }
+
+    const fn means(self, meaning: &'static str) -> Self {
+        Self { meaning, ..self }
+    }
+
+    const fn default(self, default: &'static str) -> Self {
+        Self { default: Some(default), ..self }
+    }
+
+    const fn rule(self, rule: Rule) -> Self {
+        Self { rule, ..self }
+    }
+}
+
+/// Whether a mapping with these fields, under that key, passes over unknown `x-` keys. Our own do not.
+pub fn takes_extensions(fields: &[Field], key: &str) -> bool {
+    let is_canary = matches!(key, "canary" | "steps" | "tolerance" | "preview" | "checks" | "prometheus");
+    // Only our own hooks, and their settings, have a `lock`.
+    let is_hook = fields.iter().any(|field| field.name == "lock");
+    !(is_canary || is_hook || matches!(key, "x-rollwright" | "ready"))
 }
 
 impl Shape {

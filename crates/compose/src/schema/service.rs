@@ -1,9 +1,8 @@
 //! The keys of a service.
 
 use super::Shape::{self, *};
-use super::canary::CANARY;
-use super::hooks::{HOOK, OWN_HOOK, OWN_HOOKS, PRE_START_HOOK};
-use super::{Identity, LABELS, ONE_OR_MORE, OPTIONS, Printed, TEXT_SET, TEXTS, key};
+use super::hooks::{HOOK, PRE_START_HOOK};
+use super::{Identity, LABELS, ONE_OR_MORE, OPTIONS, OWN_KEYS, Printed, TEXT_SET, TEXTS, key};
 use crate::short::Form;
 
 pub const SERVICE: Shape = Object(&[
@@ -100,33 +99,8 @@ pub const SERVICE: Shape = Object(&[
     key("volumes", List(&Short(Form::Mount, &MOUNT), Identity::Key("target"))),
     key("volumes_from", TEXT_SET),
     key("working_dir", Text),
-    key("x-rollwright", Nullable(&OWN_KEYS)),
+    key("x-rollwright", Nullable(&OWN_KEYS)).means("How Rollwright runs and updates this service."),
 ]);
-
-/// A service's `x-rollwright`.
-pub const OWN_KEYS: Shape = Object(&[
-    key("actions", Dict(&OWN_HOOK)),
-    key("bundle", Text),
-    key("canary", Either(&Bool, &CANARY)).kept(),
-    key("data", Bool).kept(),
-    key("deadline", Duration).kept(),
-    key("drain", Duration).kept(),
-    key("driver", OneOf(&["docker", "process"])),
-    key("hooks", OWN_HOOKS),
-    key("job", Bool).kept(),
-    key("keep_on_rollback", Bool).kept(),
-    key("max_attempts", Count).kept(),
-    key("max_failed_slots", Count).kept(),
-    key("proxy_protocol", List(&PROXY_PROTOCOL, Identity::Key("port"))),
-    key("ready", READY),
-    key("ready_deadline", Duration).kept(),
-    key("trusted_proxies", TEXT_SET).kept(),
-]);
-
-const PROXY_PROTOCOL: Shape =
-    Object(&[key("accept", Bool).kept(), key("port", Count).required(), key("send", Text).kept()]);
-
-const READY: Shape = Object(&[key("http", Text).kept(), key("port", Count).kept(), key("tcp", Bool).kept()]);
 
 pub(super) const COMMAND: Shape = Nullable(&Short(Form::Command, &Words));
 

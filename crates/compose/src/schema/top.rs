@@ -1,7 +1,7 @@
 //! The keys at the top of a file, and those of networks, volumes, secrets, configs and models.
 
 use super::Shape::{self, *};
-use super::{Identity, LABELS, ONE_OR_MORE, OPTIONS, Printed, SERVICE, TEXTS, key};
+use super::{Identity, LABELS, LARGEST_COUNT, ONE_OR_MORE, OPTIONS, Printed, Rule, SERVICE, TEXTS, key};
 use crate::short::Form;
 
 pub const FILE: Shape = Object(&[
@@ -14,8 +14,15 @@ pub const FILE: Shape = Object(&[
     key("secrets", Named(&SECRET)),
     key("configs", Named(&CONFIG)),
     key("models", Named(&MODEL)),
-    key("x-rollwright", Verbatim(&Nullable(&Object(&[key("stop_first_parallelism", Count)])))).kept(),
+    key("x-rollwright", Verbatim(&Nullable(&OWN_KEYS)))
+        .kept()
+        .means("Rollwright's settings for the whole stack."),
 ]);
+
+const OWN_KEYS: Shape = Object(&[key("stop_first_parallelism", Count)
+    .rule(Rule::Within(0.0, LARGEST_COUNT as f64))
+    .default("1")
+    .means("How many stop-first services may change at once. 0 is no limit.")]);
 
 const INCLUDE: Shape = Short(
     Form::Key("path"),

@@ -3,6 +3,7 @@
 mod canary;
 mod clients;
 mod containers;
+mod editor;
 mod errors;
 mod files;
 mod hooks;
