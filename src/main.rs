@@ -15,6 +15,7 @@ mod images;
 mod inputs;
 mod interrupt;
 mod launch;
+mod logging;
 mod output;
 mod project;
 mod remote;
@@ -132,6 +133,7 @@ fn run(common: &Common, verb: Verb, out: &Output) -> Result<Exit, Error> {
         Verb::Daemon(DaemonVerb::Run) => verbs::daemon::run(target::data_dir(common)?),
         Verb::Daemon(DaemonVerb::Start) => block_on(verbs::daemon::start(&target()?, out)),
         Verb::Daemon(DaemonVerb::Status) => block_on(verbs::daemon::status(&target()?, out)),
+        Verb::Daemon(DaemonVerb::Set(args)) => block_on(verbs::daemon_set::run(&args, &target()?, out)),
         Verb::Daemon(DaemonVerb::Stop) => block_on(verbs::daemon::stop(&target()?, out)),
         Verb::Daemon(DaemonVerb::Install(args)) => block_on(verbs::install::install(&args, &target()?, out)),
         Verb::Daemon(DaemonVerb::Uninstall) => block_on(verbs::install::uninstall(&target()?, out)),

@@ -113,6 +113,9 @@ pub struct Controller {
     /// How long a leader may be silent before another replica takes over
     #[arg(long, value_name = "DURATION", default_value = "15s", value_parser = lease_duration)]
     pub lease_duration: Duration,
+    /// The form of its log, on standard error
+    #[arg(long, value_name = "FORMAT", default_value = "text", value_parser = super::settings::log_format())]
+    pub log_format: model::api::LogFormat,
     #[command(flatten)]
     pub cluster: Cluster,
 }

@@ -20,6 +20,7 @@ mod manual;
 pub mod node;
 mod promote;
 mod run;
+mod settings;
 pub mod storage;
 #[cfg(test)]
 mod tests;
@@ -49,6 +50,7 @@ pub use logs::Logs;
 pub use logs::Tail;
 pub use promote::Promote;
 pub use run::Run;
+pub use settings::Settings;
 pub use up::{ImageFlags, Plan, Pull, Selection, Up};
 
 /// Deploys a Compose file, and changes it safely afterwards
@@ -203,6 +205,8 @@ pub enum DaemonVerb {
     Start,
     /// Show the daemon and its helpers; exit 1 if none runs
     Status,
+    /// Change settings of the daemon, at once and for good
+    Set(Settings),
     /// Stop the daemon; workloads and their traffic carry on
     Stop,
     /// Have systemd run the daemon, now and after every reboot

@@ -124,6 +124,14 @@ impl Client {
         decode(self.request(Method::POST, path, encode(body)?).await?).await
     }
 
+    pub async fn patch<T: DeserializeOwned>(
+        &self,
+        path: &str,
+        body: &impl Serialize,
+    ) -> Result<T, ClientError> {
+        in_time(async { decode(self.request(Method::PATCH, path, encode(body)?).await?).await }).await
+    }
+
     /// Takes as long as the workloads take to stop.
     pub async fn delete<T: DeserializeOwned>(&self, path: &str) -> Result<T, ClientError> {
         decode(self.request(Method::DELETE, path, Body::empty()).await?).await

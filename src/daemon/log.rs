@@ -2,11 +2,16 @@
 
 use std::fs::{self, File};
 use std::io::{self, Write};
-use std::os::unix::fs::OpenOptionsExt;
+use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
 use std::path::PathBuf;
-use std::sync::Mutex;
+use std::sync::{Mutex, PoisonError};
+use std::time::SystemTime;
 
 use ipc::DataDir;
+use model::api::LogFormat;
+
+use super::settings;
+use crate::logging;
 
 const FILE_BYTES: u64 = 2 << 20;
 
@@ -18,15 +23,37 @@ struct Log {
 }
 
 /// Never fails: a process that cannot write its log still has its work to do.
-pub fn init(data_dir: &DataDir, process: &str) {
+pub fn init(data_dir: &DataDir, process: &'static str) {
     let path = data_dir.own_log(process);
     let file = File::options().append(true).create(true).mode(0o600).open(&path).ok();
     let identity = |stat: rustix::fs::Stat| (stat.st_dev, stat.st_ino);
     let of_file = file.as_ref().and_then(|file| rustix::fs::fstat(file).ok()).map(identity);
     let echo = of_file != rustix::fs::fstat(io::stderr()).ok().map(identity);
-    let subscriber =
-        tracing_subscriber::fmt().with_target(false).with_writer(Mutex::new(Log { path, file, echo }));
-    let _ = subscriber.try_init();
+    let chosen = Mutex::new(Chosen { data_dir: data_dir.clone(), version: None, format: LogFormat::Text });
+    let format = move || chosen.lock().unwrap_or_else(PoisonError::into_inner).format();
+    logging::init(process, format, Mutex::new(Log { path, file, echo }));
+}
+
+/// Follows the file of settings, so that the helpers need not be told of a change.
+struct Chosen {
+    data_dir: DataDir,
+    /// Of the file that `format` was read from.
+    version: Option<(u64, u64, SystemTime)>,
+    format: LogFormat,
+}
+
+impl Chosen {
+    /// A process that is out of descriptors cannot read the file, and keeps the format that it has.
+    fn format(&mut self) -> LogFormat {
+        let file = fs::metadata(settings::path(&self.data_dir)).ok();
+        let version = file.and_then(|file| Some((file.ino(), file.len(), file.modified().ok()?)));
+        if version != self.version
+            && let Ok(settings) = settings::load(&self.data_dir)
+        {
+            (self.version, self.format) = (version, settings.log_format);
+        }
+        self.format
+    }
 }
 
 impl Write for Log {

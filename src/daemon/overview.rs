@@ -53,7 +53,7 @@ pub async fn status(daemon: &Daemon) -> Result<DaemonStatus, ApiError> {
             LinkState::Leading => membership.map(|membership| membership.address()),
             LinkState::Searching { .. } | LinkState::LockedOut(_) => None,
         }),
-        settings: Default::default(),
+        settings: daemon.settings.get(),
     })
 }
 
@@ -72,7 +72,7 @@ async fn health(daemon: &Daemon) -> Result<(u32, Vec<String>), ApiError> {
     Ok((health.stacks.len().try_into().unwrap_or(u32::MAX), health.problem.into_iter().collect()))
 }
 
-fn own_problems(daemon: &Daemon) -> Vec<String> {
+pub fn own_problems(daemon: &Daemon) -> Vec<String> {
     let mut problems = daemon.troubles.all();
     if restoring::is_pending(&daemon.data_dir) {
         problems.push(

@@ -7,7 +7,7 @@ use axum::routing::{any, get};
 use axum::{Json, Router};
 use manager::Manager;
 use manager::api::{Answer, Body, Failure, Params, Routes, op};
-use model::api::{ApiError, DaemonStatus, Diagnosis, Done, UpgradeRequest};
+use model::api::{ApiError, DaemonSettings, DaemonStatus, Diagnosis, Done, SettingsChange, UpgradeRequest};
 use model::cluster::Role;
 use schemars::JsonSchema;
 use serde::Deserialize;
@@ -17,7 +17,7 @@ use super::overview::{self, CLUSTER_PATH};
 use super::requests::{Changed, ClusterStatus, InitRequest, JoinRequest};
 use super::state::{Daemon, Instruction, stopping};
 use super::storage::moving;
-use super::{joining, leaving};
+use super::{joining, leaving, metrics, settings};
 
 type Shared = State<Arc<Daemon>>;
 
@@ -30,8 +30,11 @@ pub fn description() -> Result<Value, ApiError> {
 /// Every daemon has these on its socket, and a leader also for tokens.
 fn common() -> Routes<Arc<Daemon>> {
     let describe = async || description().map(Json).map_err(Failure);
+    let metrics = op("getMetrics", "Get one node's metrics for Prometheus")
+        .details("The socket answers with its own node's, and the control port with the leader's.");
     Routes::new("Daemon")
         .get("/v1/daemon", status, op("getDaemon", "Show the daemon's process and problems"))
+        .get("/v1/metrics", metrics::scrape, metrics)
         .get("/v1/openapi.json", describe, op("getDescription", "Get this description"))
 }
 
@@ -53,6 +56,7 @@ fn local() -> Routes<Arc<Daemon>> {
         .post("/v1/daemon/move", move_store, changes("moveStore", "Move the store to etcd and S3"));
     common()
         .get("/v1/daemon/doctor", doctor, op("diagnose", "Check the machine, as `rollwright doctor` does"))
+        .patch("/v1/daemon/settings", set, op("changeSettings", "Change the daemon's settings"))
         .post("/v1/daemon/stop", stop, stopping)
         .post("/v1/daemon/upgrade", upgrade, op("upgradeDaemon", "Run another binary").details(follows))
         .post("/v1/daemon/restart", restart, op("restartDaemon", "Restart the daemon").details(follows))
@@ -119,6 +123,10 @@ async fn cluster(State(daemon): Shared) -> Answer<ClusterStatus> {
     Ok(Json(overview::cluster(&daemon).await?))
 }
 
+async fn set(State(daemon): Shared, Body(asked): Body<SettingsChange>) -> Answer<DaemonSettings> {
+    change(daemon.clone(), async move { settings::change(&daemon, asked).await }).await
+}
+
 async fn stop(State(daemon): Shared) -> Answer<Done> {
     daemon.instruct(Instruction::Stop).await?;
     Ok(Json(Done {}))
@@ -159,7 +167,7 @@ async fn leave(State(daemon): Shared, Params(LeaveParams { force }): Params<Leav
     change(daemon.clone(), async move { leaving::leave(&daemon, force).await }).await
 }
 
-/// Changes of role go one at a time, and to their end even if the client leaves.
+/// Changes of role and of settings go one at a time, and to their end even if the client leaves.
 pub async fn change<T: Send + 'static>(
     daemon: Arc<Daemon>,
     work: impl Future<Output = Result<T, ApiError>> + Send + 'static,

@@ -16,7 +16,7 @@ use super::leadership::Leadership;
 use super::local_node::LocalNode;
 use super::source::Leader;
 use super::state::{Daemon, Instruction};
-use super::{DaemonError, Membership, facts, failed_to, leaving, storage, stores, upkeep};
+use super::{DaemonError, Membership, facts, failed_to, leaving, settings, storage, stores, upkeep};
 use crate::launch::presence;
 
 /// It waits for no other machine.
@@ -86,11 +86,14 @@ pub async fn start(
         step_down: Default::default(),
         link: Default::default(),
         troubles: Default::default(),
+        settings: Default::default(),
+        scraped: Default::default(),
         changing: Default::default(),
         is_ending: Default::default(),
     });
     let leadership = Leadership::begin(&daemon, own_store, node.clone()).await?;
     upkeep::start(&daemon, node);
+    settings::take_up(&daemon).await;
     Ok((daemon, leadership))
 }
 

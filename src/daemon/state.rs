@@ -16,7 +16,8 @@ use supervisor::Supervisor;
 use tokio::sync::{Notify, mpsc, oneshot, watch};
 use tokio::task::AbortHandle;
 
-use super::Membership;
+use super::settings::Settings;
+use super::{Membership, metrics};
 
 pub type Reply = oneshot::Sender<Result<(), ApiError>>;
 
@@ -50,6 +51,8 @@ pub struct Daemon {
     /// Ends the task that links this node to the leader.
     pub link: OnceLock<AbortHandle>,
     pub troubles: Troubles,
+    pub settings: Settings,
+    pub scraped: metrics::Latest,
     /// Held through a change of role.
     pub changing: tokio::sync::Mutex<()>,
     pub is_ending: AtomicBool,

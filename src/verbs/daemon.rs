@@ -69,6 +69,7 @@ pub async fn status(target: &Target, out: &Output) -> Result<Exit, Error> {
     });
     let rows = facts
         .into_iter()
+        .chain(super::daemon_set::facts(&status.settings))
         .chain(membership)
         .map(|(label, value)| vec![Line::styled(Style::Faint, label), value.into()]);
     Ok(conclude(&status, table(&[], rows), out))

@@ -8,6 +8,7 @@ pub mod config;
 pub mod cp;
 mod cp_relay;
 pub mod daemon;
+pub mod daemon_set;
 pub mod dashboard;
 pub mod diff;
 pub mod doctor;

@@ -9,6 +9,7 @@ const READ: &[&str] = &[
     "/v1/openapi.json",
     "/v1/daemon",
     "/v1/cluster",
+    "/v1/metrics",
     "/v1/nodes",
     "/v1/nodes/*",
     "/v1/secrets",

@@ -8,6 +8,7 @@ use model::node::ToAgent;
 use planner::{Change, Step};
 use tokio::time::Instant;
 
+use crate::diary;
 use crate::directory::Announcer;
 use crate::nodes::Nodes;
 use crate::provisions::Provider;
@@ -105,6 +106,12 @@ impl Tracked {
             return Err(error);
         }
         let changes = || steps.iter().flat_map(|step| &step.0);
+        for change in changes() {
+            if let Change::Event(event) = change {
+                self.tally.event(&self.state, event);
+                diary::event(&self.state, event);
+            }
+        }
         self.freed_blobs |= changes().any(|change| matches!(change, Change::DropRevision(_)));
         if changes().any(|change| matches!(change, Change::Slot(_) | Change::DropSlot(_))) {
             means.nodes.picture.weigh(&self.state);

@@ -12,12 +12,14 @@ use tokio::time::Instant;
 use crate::alarm::Alarm;
 use crate::bindings::Bindings;
 use crate::checks::Checks;
+use crate::diary;
 use crate::handover::Errand;
 use crate::leftovers::Leftovers;
 use crate::nodes::Nodes;
 use crate::orders::Orders;
 use crate::records::{RecordError, Records};
 use crate::removal::Parting;
+use crate::tally::Tally;
 
 pub(crate) struct Tracked {
     pub state: StackState,
@@ -33,6 +35,7 @@ pub(crate) struct Tracked {
     /// Of an earlier `down`, on the nodes that missed it.
     pub leftovers: BTreeMap<NodeId, Leftovers>,
     pub waits: BTreeMap<ServiceName, Vec<Wait>>,
+    pub tally: Tally,
     pub alarm: Alarm,
     /// Those whose word the alarm needs. Empty is all of the stack's.
     pub wake_nodes: BTreeSet<NodeId>,
@@ -63,6 +66,7 @@ impl Tracked {
             parting: Parting::default(),
             leftovers: BTreeMap::new(),
             waits: BTreeMap::new(),
+            tally: Tally::default(),
             alarm: Alarm::default(),
             wake_nodes: BTreeSet::new(),
             problem: None,
@@ -140,6 +144,12 @@ impl Tracked {
         let Some(report) = self.heard.admit(&self.state, node, report) else { return };
         if self.state.stack.removal.is_some() {
             self.parting.farewells.hear(self.heard.report_on(node, &report.key.slot), &report);
+        }
+        let slot = &report.key.slot;
+        let noted =
+            self.state.slots.get(slot).and_then(|slot| slot.noted_on(node)).map_or(0, |(_, ends, _)| ends);
+        for instance in self.tally.report(self.heard.report_on(node, slot), noted, &report) {
+            diary::end(&report.key, instance);
         }
         self.heard.hear(node, report);
     }

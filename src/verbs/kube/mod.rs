@@ -145,7 +145,7 @@ fn manifests(args: Manifests, out: &Output) -> Result<Exit, Error> {
 }
 
 async fn controller(args: Controller) -> Result<Exit, Error> {
-    let _ = tracing_subscriber::fmt().with_target(false).with_writer(std::io::stderr).try_init();
+    crate::logging::init("controller", move || args.log_format, std::io::stderr);
     let options = controller::Options {
         kubeconfig: args.cluster.kubeconfig,
         context: args.cluster.context,
