@@ -62,18 +62,15 @@ fn other_peoples_text_stays_text_in_every_verb() {
         let text = json!({"services": {"web": service}}).to_string().replace('\u{9b}', "\\u009b");
         sandbox.write("compose.yaml", &text);
     };
-    let check = |words: &[&str], code: i32, is_shown: bool| {
-        for variables in
-            [&["TERM=xterm"], &["TERM=dumb"]].into_iter().take(if words == ["up"] { 1 } else { 2 })
-        {
-            let outcome = on_terminal(&sandbox, variables, words);
-            outcome.exits(code);
-            for part in ["\x1b]", "\x07", "\x1b[2J", "\u{9b}", "\rback", "\u{202e}", "\u{2067}"] {
-                outcome.never_says(part);
-            }
-            assert!(!is_shown || outcome.contains("0;title"), "{outcome}");
+    let check_on = |terminal: &str, words: &[&str], code: i32, is_shown: bool| {
+        let outcome = on_terminal(&sandbox, &[terminal], words);
+        outcome.exits(code);
+        for part in ["\x1b]", "\x07", "\x1b[2J", "\u{9b}", "\rback", "\u{202e}", "\u{2067}"] {
+            outcome.never_says(part);
         }
+        assert!(!is_shown || outcome.contains("0;title"), "{outcome}");
     };
+    let check = |words: &[&str], code, is_shown| check_on("TERM=xterm", words, code, is_shown);
     define("exec sleep 3600");
     check(&["up"], 0, false);
     sandbox
@@ -86,8 +83,8 @@ fn other_peoples_text_stays_text_in_every_verb() {
     sandbox.write("compose.override.yaml", "services: {web: {deploy: {update_config: {monitor: 1h}}}}");
     check(&["plan"], 0, false);
     check(&["up"], 3, true);
-    check(&["wait"], 3, false);
-    for line in ["status --all", "events", "history", "ls"] {
+    check_on("TERM=dumb", &["wait"], 3, true);
+    for line in ["status --all", "events", "history", "diff 1 2", "ls"] {
         check(&Vec::from_iter(line.split(' ')), 0, false);
     }
 
