@@ -127,3 +127,23 @@ fn up_warns_when_it_starts_a_daemon_on_a_ci_runner() {
     sandbox.write("token", "x");
     sandbox.run("secret create token token").exits(0).says("CI runner (CI is set)");
 }
+
+#[test]
+#[ignore = "needs sshd"]
+fn the_dashboard_shows_a_server_and_outlives_the_connection() {
+    let mut sandbox = Sandbox::new();
+    let sshd = Sshd::start(&mut sandbox);
+    sandbox.up([Service::web("v1")]).exits(0);
+    let served = crate::dashboard::served::Served::of(sshd.begin(&sandbox, "dashboard"));
+    let key = served.sign_in();
+    let mut page = served.frames(&key, "/stacks/shop");
+    page.shows("Rollout 1");
+    sshd.clients(&sandbox).into_iter().for_each(process::kill);
+    sandbox.up([Service::web("v2")]).exits(0);
+    page.shows("Rollout 2");
+    assert_eq!(served.order(&key, 2, serde_json::json!({"rollback": {}})).status, 200);
+    sandbox.settles_on(&["web.1=v1"]);
+    served.running.interrupt();
+    served.running.finish().exits(0);
+    assert!(sshd.clients(&sandbox).is_empty());
+}

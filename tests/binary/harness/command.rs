@@ -98,7 +98,7 @@ impl Running {
         self.child.try_wait().unwrap().is_none()
     }
 
-    fn output(&self) -> String {
+    pub fn output(&self) -> String {
         self.stdout.text() + &self.stderr.text()
     }
 

@@ -26,7 +26,7 @@ use std::time::{Duration, Instant};
 pub use app::{STATIC_APP, Start};
 pub use command::{Outcome, Running};
 pub use hooks::{Run, hook};
-pub use http::{Connection, get, get_at};
+pub use http::{Answer, Connection, get, get_at};
 pub use load::Load;
 pub use machine::Machine;
 pub use paced::Paced;
