@@ -1,4 +1,4 @@
-//! Checks that ask a real Prometheus, which scrapes only a server of the test's own.
+//! A real Prometheus, which checks ask and which reads our metrics. It scrapes only a server of the test's own.
 
 use std::fs;
 use std::io::{BufRead, BufReader, Write};
@@ -13,7 +13,9 @@ use model::rollout::RolloutState;
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
-use crate::harness::{Connection, FOR_EVER, Port, Running, Sandbox, Service, wait_until};
+use crate::harness::{
+    Connection, FOR_EVER, Paced, Port, Running, Sandbox, Service, get, try_waiting, wait_until,
+};
 
 /// Serves one page of metrics, until that is taken away.
 struct Exporter {
@@ -230,4 +232,99 @@ fn over_https_only_a_server_with_a_trusted_certificate_is_asked() {
     fs::copy(folder.join("ca.pem"), folder.join("roots.pem")).unwrap();
     sandbox.run("up").exits(0);
     assert_eq!(wait_for_check(&sandbox, CheckState::Passed), "0.04 is within the bound of 0.05");
+}
+
+const MONITORING: &str = include_str!("../../docs/monitoring.md");
+
+fn block_of_manual(start: &str) -> &'static str {
+    let blocks = MONITORING.split("```yaml\n").filter_map(|rest| rest.split("```").next());
+    blocks.into_iter().find(|block| block.starts_with(start)).unwrap()
+}
+
+impl Prometheus {
+    /// Set up as the manual says, with shorter intervals.
+    fn scraping(port: u16) -> Self {
+        let mut prometheus = Self::new(&[]);
+        let config = block_of_manual("rule_files:").replace(":9464", &format!(":{port}"));
+        let global = "global: {scrape_interval: 1s, evaluation_interval: 1s}";
+        fs::write(prometheus.folder.path().join("prometheus.yml"), format!("{global}\n{config}")).unwrap();
+        fs::write(prometheus.folder.path().join("rollwright.rules.yml"), block_of_manual("groups:")).unwrap();
+        prometheus.start();
+        prometheus
+    }
+
+    /// The value of a query's one series.
+    fn value(&self, query: &str) -> Option<f64> {
+        let encoded: String = query.bytes().map(|byte| format!("%{byte:02X}")).collect();
+        let answer: Value =
+            serde_json::from_str(&get(self.port.number, &format!("/api/v1/query?query={encoded}"))).unwrap();
+        let series = answer["data"]["result"].as_array().unwrap();
+        assert!(series.len() <= 1, "{query}: {answer}");
+        series.first()?["value"][1].as_str()?.parse().ok()
+    }
+
+    #[track_caller]
+    fn comes_to(&self, query: &str, expected: u64) {
+        let is_so = try_waiting(|| self.value(query).filter(|value| *value == expected as f64)).is_some();
+        assert!(is_so, "{query} is {:?}, and not {expected}", self.value(query));
+    }
+}
+
+#[test]
+#[ignore = "needs Prometheus"]
+fn it_scrapes_a_good_and_a_bad_rollout_under_traffic_and_has_the_true_numbers() {
+    let sandbox = Sandbox::new();
+    let metrics = sandbox.expose();
+    let prometheus = Prometheus::scraping(metrics.0.number);
+    let web = |version| Service::web(version).replicas(3).canary(json!({}));
+    sandbox.up([web("v1").app("WORK_MS", 12)]).exits(0);
+    prometheus.comes_to("sum(rollwright_slots_ready)", 3);
+
+    let load = Paced::start(&sandbox, 200);
+    sandbox.up([web("v2")]).exits(0);
+    sandbox.up([web("v3").app("FAIL_PERCENT", 100).update("monitor", FOR_EVER)]).exits(3);
+    let counts = load.finish();
+    assert_eq!(Vec::from_iter(counts.failed.keys()), ["500 v3"]);
+
+    let requests = |labels: &str| format!("sum(rollwright_proxy_requests_total{{{labels}}})");
+    for (query, expected) in [
+        (requests(r#"stack="shop", service="web""#).as_str(), counts.total()),
+        (&requests(r#"revision="1", code="2xx""#), counts.answered["v1"]),
+        (&requests(r#"revision="2", code="2xx""#), counts.answered["v2"]),
+        (&requests(r#"revision="3", code="5xx""#), counts.failures()),
+        ("sum(rollwright_proxy_request_duration_seconds_count)", counts.total()),
+        (r#"rollwright_proxy_request_duration_seconds_bucket{revision="1", le="0.01"}"#, 0),
+        (r#"rollwright_proxy_request_duration_seconds_bucket{revision="1", le="60"}"#, counts.answered["v1"]),
+        ("sum(rollwright_proxy_open_connections)", 0),
+        (r#"sum(rollwright_rollouts_total{outcome="succeeded"})"#, 2),
+        (r#"sum(rollwright_rollouts_total{outcome="rolled_back"})"#, 1),
+        ("rollwright_rollout_duration_seconds_count", 3),
+        (r#"rollwright_canary_steps_total{result="failed"}"#, 1),
+        (r#"rollwright_instance_ends_total{reason="stopped"}"#, 4),
+        (r#"rollwright_slots_ready{revision="2"}"#, 3),
+        ("rollwright_stack_revision", 2),
+        (r#"ALERTS{alertname="RolloutFailed", alertstate="firing", stack="shop"}"#, 1),
+        ("count(ALERTS{alertstate=\"firing\"})", 1),
+        ("sum(resets(rollwright_proxy_requests_total[1h])) + sum(resets(rollwright_rollouts_total[1h]))", 0),
+    ] {
+        prometheus.comes_to(query, expected);
+    }
+    for name in block_of_manual("groups:").split("rollwright_").skip(1) {
+        let name = name.split(|c: char| !c.is_ascii_lowercase() && c != '_').next().unwrap();
+        prometheus.comes_to(&format!("group(rollwright_{name})"), 1);
+    }
+
+    // With a canary and a webhook, the page has every metric.
+    let receiver = Port::reserve();
+    sandbox.run(&format!("webhook add chat http://127.0.0.1:{}/", receiver.number)).exits(0);
+    sandbox.up([web("v4").steps(json!([{"slots": 1, "hold": true}]))]).exits(5);
+    let promtool = |words: &str, input: &str| {
+        let mut command = Command::new("promtool");
+        Running::with_input(command.args(words.split(' ')).current_dir(&prometheus.folder), input).finish()
+    };
+    promtool("check metrics", &metrics.scrape().0).exits(0);
+    promtool("check rules rollwright.rules.yml", "").exits(0).says("7 rules found");
+
+    sandbox.run("down").exits(0);
+    prometheus.comes_to(r#"absent({__name__=~"rollwright_.+", stack="shop"})"#, 1);
 }
