@@ -50,8 +50,9 @@ fn calls(line: &str) -> impl Iterator<Item = Vec<String>> {
 /// A synopsis with all of its options, and the first of its alternatives.
 fn in_full(synopsis: &str) -> String {
     let plain = synopsis.replace("\\|", "|").replace("[OPTIONS]", "").replace(['[', ']'], "");
-    Vec::from_iter(plain.split(' ').map(|word| word.split('|').next().unwrap().trim_end_matches("..")))
-        .join(" ")
+    let words =
+        plain.split(' ').map(|word| word.split('|').find(|choice| !choice.is_empty()).unwrap_or(word));
+    Vec::from_iter(words.map(|word| word.trim_end_matches(".."))).join(" ")
 }
 
 fn is_placeholder(word: &str) -> bool {

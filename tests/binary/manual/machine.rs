@@ -12,13 +12,13 @@ use crate::harness::{Sandbox, Setup};
 /// With a /run of its own, it cannot find the engine or the systemd of the real machine.
 const FURNISH: &str = r#"set -e
 mount -t tmpfs tmpfs /run
-for kept; do mkdir -p "/run/kept$kept" && mount --bind "$kept" "/run/kept$kept"; done
+for kept; do mkdir -p "/run/kept$kept" && mount --rbind "$kept" "/run/kept$kept"; done
 for folder in /etc /opt /srv /usr /var; do
     mkdir -p /run/changes$folder /run/work$folder
     mount -t overlay overlay -o lowerdir=$folder,upperdir=/run/changes$folder,workdir=/run/work$folder $folder
 done
 mount -t tmpfs tmpfs /tmp
-for kept; do mkdir -p "$kept" && mount --bind "/run/kept$kept" "$kept"; done
+for kept; do mkdir -p "$kept" && mount --rbind "/run/kept$kept" "$kept"; done
 mount -o remount,bind,ro "$CHECKOUT"
 mount -o remount,bind,ro /
 
