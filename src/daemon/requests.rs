@@ -11,10 +11,15 @@ use serde::{Deserialize, Serialize};
 #[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct Place {
+    /// This node's name.
     pub name: Option<NodeName>,
+    /// The host by which other nodes reach it.
     pub advertise: Option<String>,
+    /// The address that its two ports are bound to.
     pub listen: Option<IpAddr>,
+    /// The control port.
     pub port: Option<u16>,
+    /// Where its proxy takes other nodes' proxies.
     pub traffic_port: Option<u16>,
 }
 
@@ -22,12 +27,14 @@ pub struct Place {
 pub struct InitRequest {
     #[serde(flatten)]
     pub place: Place,
+    /// How long a node may be silent before it counts as down.
     pub node_timeout: Option<Millis>,
     pub certificate_lifetime: Option<Millis>,
 }
 
 #[derive(Serialize, Deserialize, JsonSchema)]
 pub struct JoinRequest {
+    /// A manager's `HOST:PORT`.
     pub address: String,
     pub token: String,
     #[serde(flatten)]

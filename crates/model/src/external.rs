@@ -17,7 +17,7 @@ pub enum Kind {
     Config,
 }
 
-/// Shown as "secret db_password". Each kind has names of its own.
+/// A secret or a config. Each kind has names of its own.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
 pub struct External {
     pub kind: Kind,
@@ -32,14 +32,17 @@ pub struct ExternalFile {
     pub source: External,
 }
 
-/// For `secret create`. It has no `Debug`, so that it cannot be logged.
+// It has no `Debug`, so that it cannot be logged.
+/// A secret or a config to store.
 #[derive(Serialize, Deserialize, JsonSchema)]
 #[schemars(rename = "ExternalRequest")]
 pub struct CreateRequest {
+    /// Chosen by the client, so that a request sent twice acts once.
     #[serde(default)]
     pub request: Option<String>,
     /// In base64.
     pub content: String,
+    /// Without it, a name that is taken is refused.
     #[serde(default)]
     pub replace: bool,
 }

@@ -64,7 +64,7 @@ pub enum Lock {
     Node,
 }
 
-/// Names one of a launch's hooks. Steps count from 0.
+/// Names one of a service's hooks. Steps count from 0.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum HookName {

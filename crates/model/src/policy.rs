@@ -33,7 +33,7 @@ impl Default for UpdatePolicy {
     }
 }
 
-/// A rollback is never itself rolled back: there, `Rollback` acts as `Pause`.
+/// A rollback is never itself rolled back: there, `rollback` acts as `pause`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum FailureAction {

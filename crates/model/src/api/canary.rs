@@ -5,6 +5,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::RevisionNumber;
 
+/// A service's new revision on trial, beside the old one.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct CanaryStatus {
     /// Counts from 1. `None` once the steps are over.
@@ -25,6 +26,7 @@ pub struct CanaryStatus {
     pub slow_after_ms: Option<f64>,
 }
 
+/// The requests that one revision has answered during the trial.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct SideStatus {
     pub revision: RevisionNumber,
@@ -33,6 +35,7 @@ pub struct SideStatus {
     pub requests: u64,
     pub errors: u64,
     pub slow: u64,
+    /// The median latency, once a request has been timed.
     pub p50_ms: Option<f64>,
     pub p99_ms: Option<f64>,
     /// Over the whole trial, from the quickest, without the empty buckets. Only for a request with `latencies`.
@@ -62,6 +65,7 @@ pub enum Verdict {
 pub struct CheckStatus {
     pub name: String,
     pub state: CheckState,
+    /// What its latest run said.
     pub detail: Option<String>,
 }
 

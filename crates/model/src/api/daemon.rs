@@ -22,7 +22,9 @@ pub struct DaemonStatus {
     /// The socket of the Docker engine that it uses, once a stack has needed one.
     #[serde(default)]
     pub engine: Option<PathBuf>,
+    /// How many it has.
     pub stacks: u32,
+    /// What keeps the daemon from its work, such as a full disk.
     pub problems: Vec<String>,
     /// This daemon's own. `None` on a machine that is alone, like `role`.
     #[serde(default)]

@@ -13,6 +13,7 @@ use crate::{ServiceName, SlotName, SlotNumber};
 pub struct ApiError {
     pub kind: ErrorKind,
     pub message: String,
+    /// What to do about it.
     pub hint: Option<String>,
     /// What in the file is at fault, so that a client can point at the line.
     pub subject: Option<Subject>,
@@ -37,7 +38,7 @@ pub enum ErrorKind {
 #[schemars(rename = "ErrorSubject")]
 pub struct Subject {
     pub service: ServiceName,
-    /// An index into the launch's `ports`.
+    /// An index into the service's `ports`.
     pub port: Option<usize>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub canary: Option<CanaryPart>,

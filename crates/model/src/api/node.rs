@@ -21,6 +21,7 @@ pub struct NodeStatus {
     pub labels: BTreeMap<String, String>,
     /// Where other nodes reach it. `None` for a machine that is alone.
     pub host: Option<String>,
+    /// How many it has.
     pub slots: u32,
     pub down_since: Option<Timestamp>,
     /// How far its clock is ahead of the cluster's.

@@ -13,18 +13,21 @@ use crate::{Millis, RevisionNumber, RolloutId, ServiceName, StackName};
 pub struct Plan {
     pub stack: StackName,
     pub kind: RolloutKind,
+    /// `None` for a first deploy.
     pub from: Option<RevisionNumber>,
     pub to: RevisionNumber,
     /// Whether anything would change, be it only a policy.
     pub changes: bool,
     /// An unfinished rollout with the same content.
     pub joins: Option<RolloutId>,
+    /// An unfinished rollout that this one would end.
     pub supersedes: Option<RolloutId>,
     /// In the order in which they change.
     pub services: Vec<ServicePlan>,
     /// Orphans, and each promise that cannot hold, with why.
     pub warnings: Vec<String>,
-    /// What is taken over from Docker Compose.
+    /// What is taken over from Docker Compose: `volumes` as in an ejection, and `containers`, each with `id`,
+    /// `name`, `service`, `number`, `running` and `renamed_to`.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(with = "Option<Opaque>")]
     pub adoption: Option<ComposeProject>,
@@ -39,6 +42,7 @@ pub struct ServicePlan {
     pub replicas_before: u32,
     pub replicas: u32,
     pub slots_to_replace: u32,
+    /// The services that change before it.
     pub after: Vec<ServiceName>,
     pub order: Order,
     /// Why that order: "it has a TCP port and keeps no data".
@@ -68,7 +72,7 @@ pub struct ServicePlan {
 pub enum Action {
     Create,
     Replace,
-    /// The running instances go on under the new launch.
+    /// The running instances go on with the new configs and secrets.
     Reload,
     Scale,
     /// Only failed slots are tried again.

@@ -80,6 +80,7 @@ pub struct SlotsRequest {
     /// Empty is all.
     #[serde(default)]
     pub services: Vec<ServiceName>,
+    /// The default is all.
     #[serde(default)]
     pub slots: Option<SlotRanges>,
     /// `--timeout`: it replaces `stop_grace` for the instances that this stops.

@@ -44,7 +44,9 @@ pub struct FailedHookStatus {
     pub line: Option<String>,
     /// How often in a row.
     pub failures: u32,
+    /// `None` while a rollout decides what follows, and while the hook runs again.
     pub retry_at: Option<Timestamp>,
+    /// The id of its log, and what `resolve` takes.
     pub run: InstanceId,
 }
 
@@ -107,6 +109,7 @@ pub struct ActionRequest {
     /// Chosen by the client, so that a request sent twice acts once. It also names the action in a path.
     pub request: String,
     pub action: ActionName,
+    /// Appended to its command.
     #[serde(default)]
     pub arguments: Vec<String>,
     /// Refuse it if it would have to wait.

@@ -14,6 +14,7 @@ use crate::{InstanceId, NodeName, RevisionNumber, RolloutId, ServiceName, SlotNu
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct StackStatus {
     pub stack: StackName,
+    /// The current revision.
     pub revision: Option<RevisionNumber>,
     /// The latest rollout.
     pub rollout: Option<RolloutStatus>,
@@ -32,9 +33,11 @@ pub struct StackStatus {
 pub struct RolloutStatus {
     pub id: RolloutId,
     pub kind: RolloutKind,
+    /// `None` for a first deploy.
     pub from: Option<RevisionNumber>,
     pub to: RevisionNumber,
     pub state: RolloutState,
+    /// Why it failed, is paused or ended early.
     pub reason: Option<String>,
     /// What a command that waits for it exits with. `None` while that still has to wait.
     pub exit_code: Option<u8>,
@@ -46,6 +49,7 @@ pub struct RolloutStatus {
     pub started_at: Timestamp,
     /// When it ended, or was paused.
     pub stopped_at: Option<Timestamp>,
+    /// The first few, in both directions.
     pub failures: Vec<Failure>,
     /// Those with something to change in the current direction. Only the latest rollout has any.
     pub services: Vec<ServiceProgress>,
@@ -60,7 +64,9 @@ pub struct ServiceProgress {
     pub replicas: u32,
     /// Slots that are ready, or completed, on the target.
     pub ready: u32,
+    /// Slots that have failed.
     pub failed: u32,
+    /// Why it is not moving.
     pub waits: Vec<Wait>,
     /// Set once the service has been put on trial.
     #[serde(default)]
@@ -91,8 +97,11 @@ pub struct ServiceStatus {
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct PortStatus {
+    /// `None` is every address.
     pub host_ip: Option<std::net::IpAddr>,
+    /// The port on the host.
     pub published: u16,
+    /// The service's own port.
     pub target: u16,
     pub protocol: Transport,
 }
@@ -103,6 +112,7 @@ pub struct InstanceStatus {
     pub slot: SlotNumber,
     pub revision: RevisionNumber,
     pub state: InstanceState,
+    /// Whether it gets traffic now.
     pub ready: bool,
     pub node: NodeName,
     /// Unless its node is ready, the rest is what was last heard, and the instance does not count as ready.
@@ -110,7 +120,7 @@ pub struct InstanceStatus {
     pub node_state: NodeState,
     pub pid: Option<u32>,
     pub container_id: Option<String>,
-    /// Earlier instances of its pin.
+    /// How many instances before it have ended in its slot since that was last rolled.
     pub restarts: u32,
     pub started_at: Option<Timestamp>,
     pub ended_at: Option<Timestamp>,
@@ -118,7 +128,9 @@ pub struct InstanceStatus {
     pub reason: Option<String>,
     /// Set when it exited by itself.
     pub exit_code: Option<i32>,
+    /// The signal that killed it.
     pub signal: Option<i32>,
+    /// What its latest failed probe said.
     pub probe_output: Option<String>,
 }
 
@@ -142,6 +154,7 @@ pub struct Progress {
     pub rollout: RolloutStatus,
     /// The rollout's events that this stream has not yet carried.
     pub events: Vec<Event>,
+    /// What keeps the daemon from its work, such as a full disk.
     pub problems: Vec<String>,
 }
 
@@ -152,9 +165,11 @@ pub struct StackSummary {
     /// Of the latest rollout.
     pub state: Option<RolloutState>,
     pub services: u32,
+    /// Of all its services together.
     pub replicas: u32,
     /// Slots that are ready or completed.
     pub ready: u32,
+    /// What keeps the daemon from its work, such as a full disk.
     pub problems: Vec<String>,
 }
 
