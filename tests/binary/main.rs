@@ -56,6 +56,7 @@ mod prometheus;
 mod protocols;
 mod reboots;
 mod refusals;
+mod schemas;
 mod settings;
 mod ssh;
 mod stacks;
