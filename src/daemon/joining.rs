@@ -159,6 +159,10 @@ async fn require_empty(daemon: &Daemon, manager: &Manager) -> Result<(), ApiErro
         return Err(ApiError::refused("this data folder has secrets or configs of its own, which would be lost")
             .hint("remove them with `rollwright secret rm` and `rollwright configs rm`, or join with another --data-dir"));
     }
+    if !manager.webhooks().await?.is_empty() {
+        return Err(ApiError::refused("this data folder has webhooks of its own, which would be lost")
+            .hint("remove them with `rollwright webhook rm`, or join with another --data-dir"));
+    }
     Ok(())
 }
 

@@ -97,6 +97,9 @@ fn a_join_that_would_go_wrong_is_refused() {
     b.up([Service::worker("work", "v1")]).exits(0);
     b.join("b", &a, &token).exits(2).says("stacks of its own: shop");
     b.run("down").exits(0);
+    b.run(&format!("webhook add chat http://{traffic}/")).exits(0);
+    b.join("b", &a, &token).exits(2).says("webhooks of its own");
+    b.run("webhook rm chat").exits(0);
     b.join("b", &a, &a.token("--role manager")).exits(2).says("cluster move");
     b.join("b", &a, &a.token("--role deploy")).exits(2).says("token");
     b.join("a", &a, &token).exits(2).says("named a");

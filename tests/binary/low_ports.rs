@@ -34,10 +34,10 @@ fn a_low_port_is_refused_before_anything_changes_with_a_fix_that_works() {
 
     sandbox.up([Service::web("v1")]).exits(0);
     let supervisor = sandbox.daemon().helper_pids[0];
-    let upgrade = format!("daemon upgrade --binary {}`", sandbox.binary.display());
+    let upgrade = format!("daemon upgrade --binary {}", sandbox.binary.display());
     sandbox.define([low("v2")]);
     for verb in ["plan", "up"] {
-        sandbox.run(verb).exits(2).says(&setcap).says(&upgrade).never_says("`kill");
+        sandbox.run(verb).exits(2).says(&setcap).says(&format!("{upgrade}`")).never_says("`kill");
     }
     assert_eq!((sandbox.get("/").as_str(), sandbox.history().rollouts.len()), ("v1", 1));
 
@@ -46,7 +46,7 @@ fn a_low_port_is_refused_before_anything_changes_with_a_fix_that_works() {
         return;
     }
     setxattr(&sandbox.binary, "security.capability", &CAPABILITY, XattrFlags::empty()).unwrap();
-    sandbox.run(&upgrade.replace('\'', "")).exits(0);
+    sandbox.run(&upgrade).exits(0);
     assert_eq!((sandbox.get("/").as_str(), sandbox.daemon().helper_pids[0]), ("v1", supervisor));
     for verb in ["plan", "up"] {
         sandbox.run(verb).exits(0);

@@ -96,9 +96,10 @@ fn text(stack: &StackName, rollout: &Rollout, event: WebhookEvent) -> String {
         _ => statement,
     };
     let details: Vec<_> = [&rollout.reason, &rollout.verdicts].into_iter().flatten().cloned().collect();
+    let mark = if rollout.reason.is_some() { ':' } else { ';' };
     match details.join("; ").as_str() {
         "" => format!("{}: {statement}", as_code(stack.as_str())),
-        details => format!("{}: {statement}: {}", as_code(stack.as_str()), as_code(details)),
+        details => format!("{}: {statement}{mark} {}", as_code(stack.as_str()), as_code(details)),
     }
 }
 
