@@ -18,6 +18,9 @@ pub fn comparison(rollout: &RolloutStatus, service: &ServiceProgress, samples: &
                 h3 { "Canary" }
                 (parts::badge(style, verdict))
                 p { (text::prose(&trial.reason)) }
+                @if canary::has_requests(trial) {
+                    div.keys aria-hidden="true" { @for name in ["baseline", "canary"] { span { i.key.(name) {} (name) } } }
+                }
             }
             @if canary::has_requests(trial) {
                 div.plots {
@@ -36,7 +39,7 @@ pub fn comparison(rollout: &RolloutStatus, service: &ServiceProgress, samples: &
     }
 }
 
-/// It is also the legend of the plots. Measures are columns on a wide screen, and rows on a narrow one.
+/// Measures are columns on a wide screen, and rows on a narrow one.
 fn numbers(trial: &CanaryStatus, is_open: bool) -> Markup {
     let row = |name: &str, side: &SideStatus, traffic: f64| {
         html! {

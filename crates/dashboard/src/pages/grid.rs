@@ -5,7 +5,6 @@ use std::collections::BTreeMap;
 use maud::{Markup, html};
 use model::api::{InstanceStatus, ServiceStatus, SlotActivity, SlotStatus, StackStatus};
 use model::instance::InstanceState;
-use model::rollout::RolloutState;
 use model::{RevisionNumber, SlotName, SlotNumber, words};
 
 use crate::place::Place;
@@ -48,8 +47,10 @@ impl State {
 struct Slot<'a> {
     status: Option<&'a SlotStatus>,
     instances: Vec<&'a InstanceStatus>,
-    /// A note or the rollout says so.
-    has_failed: bool,
+    /// It has no instance, and a note says why.
+    is_vacant: bool,
+    /// The revision that the rollout could not bring up in it. An older instance may still serve.
+    failed_on: Option<RevisionNumber>,
 }
 
 impl Slot<'_> {
@@ -60,12 +61,24 @@ impl Slot<'_> {
         self.instances.iter().copied().max_by_key(rank)
     }
 
+    fn revision(&self) -> Option<RevisionNumber> {
+        self.failed_on.or(self.heir().map(|heir| heir.revision))
+    }
+
+    /// That of an instance beside the heir, such as the baseline's during a trial.
+    fn other_revision(&self) -> Option<RevisionNumber> {
+        let own = self.revision()?;
+        self.instances.iter().map(|instance| instance.revision).find(|&revision| revision != own)
+    }
+
     fn state(&self) -> State {
         let is = |test: fn(&SlotStatus) -> bool| self.status.is_some_and(test);
         match self.heir() {
             Some(heir) if !heir.node_state.is_ready() => State::Unknown,
             None if is(|status| status.stopped) => State::Stopped,
-            _ if self.has_failed || is(|status| status.failed_hook.is_some()) => State::Failed,
+            _ if self.is_vacant || self.failed_on.is_some() || is(|status| status.failed_hook.is_some()) => {
+                State::Failed
+            }
             Some(heir) if heir.ready => State::Ready,
             Some(heir) if heir.state >= InstanceState::Draining => State::Stopping,
             Some(_) if self.instances.iter().any(|instance| instance.ready) => State::Replacing,
@@ -97,13 +110,15 @@ fn gather<'a>(status: &StackStatus, service: &'a ServiceStatus) -> BTreeMap<Slot
         slots.entry(instance.slot).or_default().instances.push(instance);
     }
     for number in service.notes.iter().filter_map(|note| subject(note, service)) {
-        slots.entry(number).and_modify(|slot| slot.has_failed |= slot.instances.is_empty());
+        slots.entry(number).and_modify(|slot| slot.is_vacant = slot.instances.is_empty());
     }
     // Once it has ended or turned around, its failures are the past.
-    let open =
-        status.rollout.iter().filter(|one| matches!(one.state, RolloutState::Running | RolloutState::Paused));
-    for failure in open.flat_map(|rollout| &rollout.failures).filter(|one| one.slot.service == service.name) {
-        slots.entry(failure.slot.number).and_modify(|slot| slot.has_failed = true);
+    if let Some(rollout) = status.rollout.as_ref().filter(|rollout| !rollout.state.is_final())
+        && let Some(progress) = rollout.services.iter().find(|one| one.name == service.name && one.failed > 0)
+    {
+        for failure in rollout.failures.iter().filter(|failure| failure.slot.service == service.name) {
+            slots.entry(failure.slot.number).and_modify(|slot| slot.failed_on = progress.revision);
+        }
     }
     slots
 }
@@ -120,7 +135,7 @@ pub fn slots(status: &StackStatus, service: &ServiceStatus) -> Markup {
     let look = |revision: Option<RevisionNumber>, state: State| {
         format!("{} {}", if revision.is_some() && revision == target { "new" } else { "old" }, state.name())
     };
-    let kind = |slot: &Slot| (slot.heir().map(|heir| heir.revision), slot.state());
+    let kind = |slot: &Slot| (slot.revision(), slot.state());
     let mut counts = BTreeMap::<_, u32>::new();
     slots.values().for_each(|slot| *counts.entry(kind(slot)).or_default() += 1);
     let is_roomy = slots.len() <= ROOMY;
@@ -129,6 +144,16 @@ pub fn slots(status: &StackStatus, service: &ServiceStatus) -> Markup {
             @if slots.is_empty() {
                 p.faint { "No slot has been taken up." }
             } @else {
+                @if !is_roomy {
+                    ul.legend aria-label="Slots by revision and state" {
+                        @for (&(revision, state), count) in counts.iter().rev() {
+                            li {
+                                i.swatch.(look(revision, state)) {} b { (count) } " " (state.name())
+                                @if let Some(revision) = revision { " on revision " (revision) }
+                            }
+                        }
+                    }
+                }
                 div.grid.roomy[is_roomy].dense[!is_roomy] data-grid role="group"
                     aria-label={ "Slots of " (service.name) ". The arrow keys move between them." } {
                     @for (index, (&number, slot)) in slots.iter().enumerate() {
@@ -142,17 +167,10 @@ pub fn slots(status: &StackStatus, service: &ServiceStatus) -> Markup {
                                 i.swatch.(look(revision, state)) {}
                                 b { (number) } " "
                                 span.revision { @if let Some(revision) = revision { "rev " (revision) } } " "
-                                span.state { (state.name()) }
-                            }
-                        }
-                    }
-                }
-                @if !is_roomy {
-                    ul.legend aria-label="Slots by revision and state" {
-                        @for (&(revision, state), count) in counts.iter().rev() {
-                            li {
-                                i.swatch.(look(revision, state)) {} b { (count) } " " (state.name())
-                                @if let Some(revision) = revision { " on revision " (revision) }
+                                span.state {
+                                    (state.name())
+                                    @if let Some(other) = slot.other_revision() { " " span.other { "+ rev " (other) } }
+                                }
                             }
                         }
                     }

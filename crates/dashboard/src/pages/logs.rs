@@ -40,7 +40,11 @@ pub fn list(
                 @if let (Some(service), Some(slot)) = (chosen, slot) {
                     span { "Only " b { (service) "." (slot) } " · " a href=(of(chosen)) { "Show every slot" } }
                 }
-                span.end.faint { "Follows new lines while scrolled to the end" }
+                @if !lines.is_empty() {
+                    span.end.faint {
+                        span.hint { "Scroll up to stop following · " } a href="#log-end" { "Follow" }
+                    }
+                }
             }
             @for node in unreachable {
                 (parts::alert(Style::Warning, html! { "node " (node) " cannot be reached, so its lines are missing" }))
@@ -52,6 +56,7 @@ pub fn list(
             } @else {
                 div #log data-follow tabindex="0" role="region" aria-label="Log lines, oldest first" {
                     ol { @for line in lines { (row(line)) } }
+                    div #log-end {}
                 }
             }
         }

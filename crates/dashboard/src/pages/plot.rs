@@ -65,9 +65,7 @@ fn over_time(
     value: impl Fn(&SideStatus) -> Option<f64>,
     label: fn(f64) -> String,
 ) -> Option<Markup> {
-    let first =
-        samples.iter().position(|sample| value(&sample.baseline).or(value(&sample.canary)).is_some())?;
-    let samples = &samples[first..];
+    let samples = settled(samples);
     let (start, end) = (samples.first()?.at, samples.last()?.at);
     if end <= start {
         return None;
@@ -84,6 +82,16 @@ fn over_time(
     let marks = lines(&series(|sample| &sample.baseline), &series(|sample| &sample.canary));
     let along = [(0.0, words::time_of_day(start)), (100.0, words::time_of_day(end))];
     Some(axes(&along, &ticks(scale, label), marks))
+}
+
+/// Leaves out the start, where one failure in three requests would flatten all that follows, unless that is all.
+fn settled(samples: &[Sample]) -> &[Sample] {
+    const ENOUGH_REQUESTS: u64 = 20;
+    let from = |enough: u64| {
+        let is_enough = |sample: &Sample| sample.baseline.requests.min(sample.canary.requests) >= enough;
+        samples.iter().position(is_enough).map(|first| &samples[first..]).filter(|rest| rest.len() > 1)
+    };
+    from(ENOUGH_REQUESTS).or_else(|| from(1)).unwrap_or(samples)
 }
 
 fn bars(

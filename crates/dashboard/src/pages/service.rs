@@ -15,12 +15,19 @@ pub fn card(status: &StackStatus, service: &ServiceStatus, samples: &[Sample], n
     let moved = status.rollout.as_ref().and_then(|rollout| {
         Some((rollout, rollout.services.iter().find(|progress| progress.name == *name)?))
     });
+    // With only its slots to show, it takes a single row.
+    let is_quiet = moved.is_none_or(|(rollout, progress)| {
+        rollout.state.is_final() && words::canary::worth_showing(progress).is_none()
+    });
     html! {
-        section.card.service id={ "service-" (name) } aria-labelledby={ "title-" (name) } {
+        section.card.service.quiet[is_quiet] id={ "service-" (name) } aria-labelledby={ "title-" (name) } {
             header {
                 h2 id={ "title-" (name) } { (name) }
                 span.facts {
-                    span { (service.ready + service.completed) "/" (service.replicas) " ready" }
+                    span {
+                        (service.ready + service.completed) "/" (service.replicas)
+                        @if service.ready == 0 && service.completed > 0 { " completed" } @else { " ready" }
+                    }
                     @for port in &service.ports { span { (words::address(port)) " → " (port.target) } }
                     span {
                         a href=(Place::Logs { stack: status.stack.clone(), service: Some(name.clone()), slot: None }) {
@@ -59,6 +66,8 @@ fn progress_of(
                     (parts::icon(Style::Plain)) (text::prose(&words::describe_wait(wait, now)))
                     @if let Some(note) = why_not_ready(wait, service) { span.faint { " · " (text::plain(&note)) } }
                 }
+            } @else if !is_waiting && !words::is_done(progress) {
+                p.wait.faint { (rollout.state) }
             } @else {
                 @let (style, state) = words::service_at_rest(progress);
                 p.wait.(parts::tone(style)) { (state) }

@@ -48,7 +48,7 @@ fn rollout_card(history: &History, rollout: &RolloutStatus, now: Timestamp) -> M
     let is_kept = |number| history.revisions.iter().any(|kept| kept.revision == number);
     let from = rollout.from.filter(|&from| from != rollout.to && is_kept(from) && is_kept(rollout.to));
     html! {
-        section #rollout .card aria-labelledby="rollout-title" data-tone=(parts::tone(style)) {
+        section #rollout .card aria-labelledby="rollout-title" {
             header {
                 h2 #rollout-title { "Rollout " (rollout.id) }
                 (parts::badge(style, rollout.state))

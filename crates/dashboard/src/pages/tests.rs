@@ -156,6 +156,21 @@ fn each_slot_shows_its_revision_and_state() {
 }
 
 #[test]
+fn a_failure_is_laid_on_the_new_revision_while_the_old_one_serves() {
+    let failures = json!([{"slot": {"service": "web", "number": 2}, "at": START, "cause": "exited"}]);
+    let cells = |state: &str| {
+        let changes = [
+            (STATE, json!(state)),
+            ("/rollout/failures", failures.clone()),
+            ("/rollout/services/0/failed", json!(1)),
+        ];
+        values(&overview(changed(updating(2), &changes), Vec::new()), "class=\"cell ").join(", ")
+    };
+    assert_eq!(cells("paused"), "new ready, new failed");
+    assert_eq!(cells("aborted"), "new ready, old ready");
+}
+
+#[test]
 fn a_thousand_slots_are_one_tab_stop_and_are_summed_up_in_words() {
     let page = overview(updating(1000), Vec::new());
     assert_eq!(values(&page, "class=\"cell ").len(), 1000);
@@ -188,6 +203,21 @@ fn plots_stay_in_their_frames_whatever_was_measured() {
 }
 
 #[test]
+fn the_first_few_requests_do_not_set_the_scale() {
+    let top = |requests: &[u64]| {
+        let sample = |&requests: &u64| Sample {
+            at: Timestamp(requests * 100),
+            baseline: read(side(1, 500, 0, None)),
+            canary: read(side(2, requests, 1, None)),
+        };
+        let page = overview(updating(2), requests.iter().map(sample).collect());
+        page.split("y=\"0.00%\" dy=\"4\">").nth(1).unwrap().split('<').next().unwrap().to_owned()
+    };
+    assert_eq!(top(&[1, 25, 100]), "4%");
+    assert_eq!(top(&[1, 2, 25]), "100%");
+}
+
+#[test]
 fn other_people_s_text_stays_text_on_every_page() {
     let said = || json!(HOSTILE);
     let failure = json!({"slot": {"service": "web", "number": 1}, "at": START, "cause": said(), "probe_output": said()});
@@ -216,7 +246,7 @@ fn other_people_s_text_stays_text_on_every_page() {
         json!({"at": START, "instance": "shop.web.1.h1", "stream": "stderr", "text": said(), "hook": said()}),
     );
     let event = json!({"sequence": 1, "at": START, "kind": "slot_failed", "message": said()});
-    let difference = json!({"stack": "shop", "from": 1, "to": 2,
+    let difference = json!({"stack": "shop", "from": 1, "to": 2, "differences": [said()],
                             "services": [{"name": "web", "change": "changed", "differences": [said()]}]});
     let node = json!({"id": 1, "name": "a", "role": "agent", "is_leader": false, "availability": "active",
                       "state": "ready", "labels": {HOSTILE: said()}, "host": said(), "slots": 1, "clock_offset": 0,
@@ -239,7 +269,7 @@ fn other_people_s_text_stays_text_on_every_page() {
             ),
         ),
         (
-            3,
+            4,
             render(
                 "/stacks/shop/history",
                 &View::History { history: read(history(&status)), difference: Some(Ok(read(difference))) },

@@ -3,8 +3,8 @@
 use maud::{Markup, html};
 use model::words::sanitize;
 
-/// Of one line, so that a page of a thousand stays light.
-const LONGEST_CHARACTERS: usize = 2_000;
+/// A statement may quote a workload, which can say anything.
+const LONGEST_CHARACTERS: usize = 4_000;
 
 /// As the terminal shows it: without colour codes, and with other controls spelt out.
 pub fn plain(raw: &str) -> Markup {
@@ -65,9 +65,9 @@ mod tests {
 
     #[test]
     fn a_long_line_is_cut_between_characters_and_says_so() {
-        assert_eq!(plain(&"é".repeat(2_000)).into_string(), "é".repeat(2_000));
-        let shown = plain(&"é".repeat(1_002_000)).into_string();
-        assert_eq!(shown.matches('é').count(), 2_000);
+        assert_eq!(plain(&"é".repeat(4_000)).into_string(), "é".repeat(4_000));
+        let shown = plain(&"é".repeat(1_004_000)).into_string();
+        assert_eq!(shown.matches('é').count(), 4_000);
         assert!(shown.contains("1,000,000 more"), "{shown}");
     }
 }
