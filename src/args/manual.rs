@@ -41,7 +41,7 @@ fn commands(line: &str) -> Vec<Vec<String>> {
 
 /// What follows `rollwright`, wherever a line runs it.
 fn calls(line: &str) -> impl Iterator<Item = Vec<String>> {
-    commands(line).into_iter().filter_map(|words| {
+    commands(&line.replace("cargo run -- ", "rollwright ")).into_iter().filter_map(|words| {
         let mut words = words.into_iter().skip_while(|word| LEADS.contains(&&**word) || word.contains('='));
         (words.next()? == "rollwright").then(|| words.collect())
     })

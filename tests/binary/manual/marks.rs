@@ -37,7 +37,7 @@ pub enum BlockMark {
     Background,
     /// Its output has counts that differ from run to run.
     NumbersVary,
-    /// Its commands are repeated until they do as shown.
+    /// Its last command is repeated until it does as shown.
     Eventually,
     /// YAML, but no part of a Compose file.
     Foreign,

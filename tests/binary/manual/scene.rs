@@ -124,10 +124,11 @@ impl Scene {
             return Err(format!("this block has {} commands, which is too few", runs.len()));
         }
         runs.iter_mut().rev().zip(codes.iter().rev()).for_each(|((.., run), code)| run.exit = *code);
-        runs.last_mut().unwrap().2.is_background = marks.contains(&BlockMark::Background);
+        let (.., last) = runs.last_mut().unwrap();
+        last.is_background = marks.contains(&BlockMark::Background);
+        last.is_repeated = marks.contains(&BlockMark::Eventually);
         for (place, host, mut run) in runs {
             run.numbers_vary = marks.contains(&BlockMark::NumbersVary);
-            run.is_repeated = marks.contains(&BlockMark::Eventually);
             self.add(&place, host, Act::Run(run));
         }
         Ok(())
