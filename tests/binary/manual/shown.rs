@@ -33,11 +33,10 @@ impl Copied {
                 continue;
             }
             let found = printed.find(|line| fits(&pieces, line)).ok_or(&**line)?;
-            if wanted.split(' ').count() == found.split(' ').count() {
-                // A short word, such as a count, means something else wherever it stands.
-                let pairs = wanted.split(' ').zip(found.split(' ')).filter(|(shown, _)| shown.len() > 5);
-                self.0.extend(pairs.map(|(shown, found)| (shown.into(), found.into())));
-            }
+            // A short word, such as a count, means something else wherever it stands.
+            let words = wanted.split(' ').zip(found.split(' ')).filter(|(shown, _)| shown.len() > 5);
+            let words = words.filter(|(shown, found)| fits(&self::pieces(shown, false), found));
+            self.0.extend(words.map(|(shown, found)| (shown.into(), found.into())));
         }
         Ok(())
     }
