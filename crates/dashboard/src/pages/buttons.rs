@@ -58,11 +58,11 @@ pub fn of_rollout(history: &History, rollout: &RolloutStatus) -> Vec<Button> {
     }
     // A hold is passed by `promote` alone.
     if rollout.state == RolloutState::Paused && rollout.awaits.is_empty() {
-        let text = match words::rollout_style(rollout) {
-            Style::Bad => "The slots that failed are tried again, and the rollout goes on.",
-            _ => "The rollout goes on from where it was paused.",
+        let (look, text) = match words::rollout_style(rollout) {
+            Style::Bad => (Look::Plain, "The slots that failed are tried again, and the rollout goes on."),
+            _ => (Look::Primary, "The rollout goes on from where it was paused."),
         };
-        buttons.push(steer(Verb::Resume, "Resume", Look::Primary, text));
+        buttons.push(steer(Verb::Resume, "Resume", look, text));
     }
     let way_back = history.rollback_to.filter(|_| !is_going_back(rollout));
     buttons.extend(way_back.map(|to| rollback("rollback".to_owned(), history, rollout, to)));

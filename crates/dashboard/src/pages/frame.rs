@@ -25,7 +25,7 @@ pub fn shell() -> Markup {
                 a.skip href="#main" { "Skip to the content" }
                 div #notice role="status" hidden {}
                 div #page {}
-                section #signed-out .gate hidden {
+                main #signed-out .gate hidden {
                     (brand_mark())
                     h1 { "Sign in from your terminal" }
                     p { "Open the address that " code { "rollwright dashboard" } " printed. It works once." }

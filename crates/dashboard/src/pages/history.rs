@@ -31,9 +31,9 @@ pub fn list(history: &History, difference: Option<&Result<Difference, ApiError>>
 fn comparison(history: &History, difference: Option<&Result<Difference, ApiError>>) -> Markup {
     let found = difference.and_then(|difference| difference.as_ref().ok());
     html! {
-        section #difference .card aria-labelledby="difference-title" {
+        section #difference .card aria-labelledby="comparison-title" {
             header {
-                h2 #difference-title { "Difference" }
+                h2 #comparison-title { "Difference" }
                 @if history.revisions.len() > 1 {
                     form.end method="get" data-auto
                         action=(Place::History { stack: history.stack.clone(), from: None, to: None }) {

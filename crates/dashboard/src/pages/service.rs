@@ -74,7 +74,7 @@ fn progress_of(
             }
             @if progress.failed > 0 { (parts::badge(Style::Bad, format_args!("{} failed", progress.failed))) }
             @if let Some(trial) = trial { (steps(trial)) }
-            @if let Some(revision) = progress.revision {
+            @if let Some(revision) = progress.revision.filter(|_| rollout.kind.changes_revision()) {
                 span.moved { (parts::fraction(progress.ready, progress.replicas)) " on revision " (revision) }
             }
         }
