@@ -57,7 +57,7 @@ fn roll_out(machine: &Machine, api: &Client) {
     api.ok("POST /v1/stacks/shop/abort");
     assert_eq!(roll(api, r#"rollback {"revision": 2, "request": "back"}"#), 0);
     assert_eq!(roll(api, r#"scale {"replicas": {"web": 1}}"#), 0);
-    for command in [r#"stop {"slots": "1", "stop_grace": 100}"#, "start", "restart"] {
+    for command in [r#"stop {"services": ["web"], "slots": "1", "stop_grace": 100}"#, "start", "restart"] {
         assert_eq!(roll(api, command), 0, "{command}");
     }
 }
@@ -123,7 +123,7 @@ fn open_up(machine: &Machine, api: &Client) {
     renew(machine, api, &format!("POST /v1/daemon/init {place}"));
     machine.run("node ls").exits(0);
     api.ok(r#"POST /v1/nodes/a/labels {"set": {"zone": "one"}}"#);
-    api.ok(r#"POST /v1/nodes/a/availability {"availability": "paused"}"#);
+    api.ok(r#"POST /v1/nodes/a/availability {"availability": "active"}"#);
     for path in ["nodes", "nodes/a", "nodes/a/drain", "cluster", "cluster/backup", "daemon"] {
         api.ok(&format!("GET /v1/{path}"));
     }

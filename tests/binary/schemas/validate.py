@@ -82,7 +82,7 @@ class Description:
             answer = self.components["responses"][answer["$ref"].rsplit("/", 1)[1]]
         content = {kind.split(";")[0]: one for kind, one in answer.get("content", {}).items()}
         kind = exchange["type"].split(";")[0]
-        if exchange["method"] == "HEAD" or "*/*" in content:
+        if exchange["method"] == "HEAD":
             return
         if kind not in content:
             yield f"the type {kind!r} is not described"

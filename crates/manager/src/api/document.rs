@@ -31,19 +31,14 @@ What this document does not describe, such as the fields of an object that has n
 
 const FOR_COMMAND_LINE: &str = "Meant for the `rollwright` command only.";
 
-/// Each with its name in the document, and whether only a request with a token gets it.
-const ERRORS: [(&str, &str, bool, &str); 6] = [
-    ("400", "Refused", false, "`refused`: bad input or an impossible plan. Nothing changed."),
-    ("401", "Unauthorized", true, "`refused`: the token is missing, wrong, expired or revoked."),
-    ("403", "Forbidden", true, "`refused`: the token's role does not allow this."),
-    ("404", "NotFound", false, "`not_found`: what the request names does not exist."),
-    ("500", "Internal", false, "`internal`: such as a full disk."),
-    (
-        "503",
-        "Unavailable",
-        false,
-        "`unavailable`: the daemon is stopping or busy, or no manager leads. Send it again.",
-    ),
+/// Each with its name in the document.
+const ERRORS: [(&str, &str, &str); 6] = [
+    ("400", "Refused", "`refused`: bad input or an impossible plan. Nothing changed."),
+    ("401", "Unauthorized", "`refused`, over HTTPS: the token is missing, wrong, expired or revoked."),
+    ("403", "Forbidden", "`refused`, over HTTPS: the token's role does not allow this."),
+    ("404", "NotFound", "`not_found`: what the request names does not exist."),
+    ("500", "Internal", "`internal`: such as a full disk."),
+    ("503", "Unavailable", "`unavailable`: the daemon is stopping or busy, or no manager leads. Try again."),
 ];
 
 /// It fails only for a mistake in a declaration, which the test of the committed document finds.
@@ -64,7 +59,7 @@ pub fn document(operations: &[Operation], rights: Rights) -> Result<Value, ApiEr
     }
     let error = json!({JSON: {"schema": answers.subschema_for::<ApiError>()}});
     let errors =
-        ERRORS.map(|(_, name, _, meaning)| (name.into(), json!({"description": meaning, "content": error})));
+        ERRORS.map(|(_, name, meaning)| (name.into(), json!({"description": meaning, "content": error})));
     Ok(json!({
         "openapi": "3.1.0",
         "info": {"title": "Rollwright", "version": "1", "description": INTRODUCTION},
@@ -104,7 +99,7 @@ fn describe(
     }
 
     let mut responses = json!({"200": answer});
-    for (status, name, _, meaning) in ERRORS.into_iter().filter(|error| !error.2 || !roles.is_empty()) {
+    for (status, name, meaning) in ERRORS {
         responses[status] = match operation.method {
             Method::HEAD => json!({"description": meaning}),
             _ => json!({"$ref": format!("#/components/responses/{name}")}),

@@ -96,7 +96,9 @@ impl Input for axum::body::Body {
 
 impl Draft<'_> {
     pub fn answers<T: JsonSchema>(&mut self, media_type: &str, description: &str) {
-        let schema = self.answers.subschema_for::<T>();
+        let mut schema = self.answers.subschema_for::<T>();
+        // Some generators of clients stop at a schema that is only `true`.
+        schema.ensure_object();
         self.answer = json!({"description": description, "content": {media_type: {"schema": schema}}});
     }
 

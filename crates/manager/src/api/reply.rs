@@ -89,7 +89,7 @@ impl IntoResponse for Raw {
 
 impl Reply for Raw {
     fn describe(draft: &mut Draft) {
-        draft.answers_in(&["*/*"], "Bytes, as the operation describes them.");
+        draft.answers_in(&[BYTES], "Bytes, as the operation describes them.");
     }
 }
 
