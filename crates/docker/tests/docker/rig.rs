@@ -278,6 +278,7 @@ impl Rig {
             proxy_protocol: None,
         };
         let route = |&listen| Route {
+            service: None,
             remotes: Vec::new(),
             is_preview: false,
             trust: Default::default(),

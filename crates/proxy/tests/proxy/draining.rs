@@ -44,6 +44,7 @@ async fn an_instance_keeps_its_count_when_it_comes_back_on_another_port() {
     rig.proxies.publish(Vec::new()).await.unwrap();
     let listen = Listen { ip: None, port: 1 };
     let route = Route {
+        service: None,
         trust: Default::default(),
         remotes: Vec::new(),
         is_preview: false,
