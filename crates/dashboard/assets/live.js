@@ -35,12 +35,15 @@ function request(path, options) {
   return fetch(path, { headers, credentials: "omit", referrerPolicy: "same-origin", ...options });
 }
 
+/** Chromium fails a request that it is about to send if an address of the machine changes, as when a container starts. */
+const requestTwice = (path, options) => request(path, options).catch(() => request(path, options));
+
 async function signIn() {
   const token = /^#sign-in=(.*)/.exec(location.hash)?.[1];
   if (token === undefined) return;
   history.replaceState(null, "", address());
   try {
-    const answer = await request("/sign-in", { method: "POST", body: token });
+    const answer = await requestTwice("/sign-in", { method: "POST", body: token });
     if (!answer.ok) return;
     ownKey = (await answer.json()).key;
     localStorage.setItem(KEY, ownKey);
@@ -78,7 +81,7 @@ async function readStream(left) {
   const watch = () => setTimeout(() => silence.abort(), SILENT_MS);
   let timer = watch();
   try {
-    const answer = await request(`/live${address()}`, { signal: AbortSignal.any([left, silence.signal]) });
+    const answer = await requestTwice(`/live${address()}`, { signal: AbortSignal.any([left, silence.signal]) });
     if (answer.status === 401) return false;
     if (!answer.ok) throw new Error(answer.statusText);
     const reader = answer.body.pipeThrough(new TextDecoderStream()).getReader();

@@ -85,11 +85,16 @@ impl Trends {
 }
 
 impl Series {
-    fn push(&mut self, sample: Sample, is_over: bool) {
+    fn push(&mut self, mut sample: Sample, is_over: bool) {
+        let gap = Millis(SAMPLE_EVERY.0 << self.halvings);
+        // The final totals may first be read long after they were counted.
+        if let Some(last) = self.samples.last().filter(|_| is_over) {
+            sample.at = sample.at.min(last.at + gap);
+        }
         let counts = |sample: &Sample| (sample.baseline.requests, sample.canary.requests);
         let is_due = self.samples.last().is_none_or(|last| match is_over {
             true => counts(last) != counts(&sample),
-            false => sample.at.since(last.at).0 >= SAMPLE_EVERY.0 << self.halvings,
+            false => sample.at.since(last.at) >= gap,
         });
         if !is_due {
             return;
@@ -120,7 +125,7 @@ mod tests {
         (0..3_600).for_each(|second| series.push(sample(second, second), false));
         let seconds: Vec<_> = series.samples.iter().map(|sample| sample.at.0 / 1000).collect();
         assert_eq!(seconds, Vec::from_iter((0..3_600).step_by(16)));
-        (3_600..9_000).for_each(|second| series.push(sample(second, 3_600), true));
+        (8_000..9_000).for_each(|second| series.push(sample(second, 3_600), true));
         assert_eq!(series.samples[seconds.len()..], [sample(3_600, 3_600)]);
     }
 }

@@ -162,7 +162,7 @@ impl Browser {
     /// With the mouse, once the element is there.
     #[track_caller]
     pub fn click(&self, css: &str) {
-        self.shows(css, "");
+        self.until(&format!("$({css:?}) !== null"));
         let found = self.call("POST", "/element", json!({"using": "css selector", "value": css}));
         let id = found.as_object().unwrap().values().next().unwrap().as_str().unwrap();
         self.call("POST", &format!("/element/{id}/click"), json!({}));

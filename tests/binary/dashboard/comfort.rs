@@ -5,7 +5,7 @@ use serde_json::json;
 
 use super::browser::{Browser, DOWN, END, ENTER, ESCAPE, RIGHT, TAB};
 use super::served::Served;
-use super::{echo, held, say};
+use super::{echo, held, quieten_network, say};
 use crate::harness::{Paced, Sandbox, Service};
 
 /// From 0 for black to 255 for white.
@@ -26,6 +26,7 @@ fn assert_fits_phone(browser: &Browser) {
 #[test]
 #[ignore = "needs chromium"]
 fn every_page_fits_a_phone_in_light_and_dark_and_needs_no_mouse() {
+    quieten_network();
     let sandbox = Sandbox::new();
     say(&sandbox, &format!("{}\n", "wide".repeat(200)));
     let long = || Service::worker(&"long".repeat(20), "v1");
@@ -38,13 +39,10 @@ fn every_page_fits_a_phone_in_light_and_dark_and_needs_no_mouse() {
     for (scheme, is_light) in [("light", true), ("dark", false)] {
         let features = json!([{"name": "prefers-color-scheme", "value": scheme}]);
         browser.devtools("Emulation.setEmulatedMedia", json!({"features": features}));
-        let of = |property| {
-            browser
-                .eval(&format!("{BRIGHTNESS}(getComputedStyle(document.body).{property})"))
-                .as_f64()
-                .unwrap()
+        let of = |css, property| {
+            browser.eval(&format!("{BRIGHTNESS}(getComputedStyle($('{css}')).{property})")).as_f64().unwrap()
         };
-        let lead = of("backgroundColor") - of("color");
+        let lead = of("html", "backgroundColor") - of("h1", "color");
         assert!(lead.abs() > 150.0 && (lead > 0.0) == is_light, "{scheme}: {lead}");
     }
 
@@ -93,6 +91,7 @@ fn every_page_fits_a_phone_in_light_and_dark_and_needs_no_mouse() {
 #[test]
 #[ignore = "needs chromium"]
 fn a_log_follows_its_end_but_keeps_the_place_of_someone_who_reads_it() {
+    quieten_network();
     let sandbox = Sandbox::new();
     let lines = |from: u32, to: u32| {
         say(&sandbox, &(from..=to).map(|number| format!("line {number}.\n")).collect::<String>())
@@ -126,6 +125,7 @@ fn a_log_follows_its_end_but_keeps_the_place_of_someone_who_reads_it() {
 #[test]
 #[ignore = "needs chromium"]
 fn a_thousand_slots_are_one_grid_that_keeps_focus_and_scroll_as_it_changes() {
+    quieten_network();
     let jobs = Service::worker("jobs", "v1").set("command", json!(["true"])).replicas(1_000);
     let sandbox = Sandbox::running([jobs.clone(), Service::web("v1")]);
     let served = Served::start(&sandbox);

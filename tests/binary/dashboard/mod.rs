@@ -10,7 +10,13 @@ mod watching;
 
 use serde_json::json;
 
-use crate::harness::Service;
+use crate::harness::{Sandbox, Service, network};
+
+/// Chromium fails the requests that it is about to send whenever an address of the machine changes, as one does
+/// with each container of another suite. So a test that may has a network of its own.
+fn quieten_network() {
+    let _ = network::try_isolate();
+}
 
 /// Its canary waits for `promote` at each of two steps.
 fn held(version: &str) -> Service {
@@ -24,7 +30,7 @@ fn echo() -> Service {
         .set("command", json!(["tail", "-n", "+1", "-s", "0.1", "-f", "${CONTROL}/said"]))
 }
 
-fn say(sandbox: &crate::harness::Sandbox, text: &str) {
+fn say(sandbox: &Sandbox, text: &str) {
     let file = std::fs::File::options().create(true).append(true).open(sandbox.control().join("said"));
     std::io::Write::write_all(&mut file.unwrap(), text.as_bytes()).unwrap();
 }

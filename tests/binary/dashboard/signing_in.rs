@@ -4,13 +4,14 @@ use model::rollout::RolloutState;
 use serde_json::{Value, json};
 
 use super::browser::{Browser, REBOUND};
-use super::held;
 use super::served::Served;
+use super::{held, quieten_network};
 use crate::harness::{Sandbox, Service};
 
 #[test]
 #[ignore = "needs chromium"]
 fn an_address_signs_in_once_and_that_lasts_through_reloads_and_tabs() {
+    quieten_network();
     let sandbox = Sandbox::running([Service::web("v1")]);
     let (served, browser) = (Served::start(&sandbox), Browser::start(&sandbox));
     browser.open(&format!("{}/stacks/shop", served.origin()));
@@ -62,6 +63,7 @@ fn an_address_signs_in_once_and_that_lasts_through_reloads_and_tabs() {
 #[test]
 #[ignore = "needs chromium"]
 fn another_site_can_neither_read_nor_drive_nor_frame_it() {
+    quieten_network();
     let sandbox = Sandbox::running([held("v1")]);
     sandbox.up([held("v2")]).exits(5);
     let served = Served::start(&sandbox);

@@ -4,8 +4,8 @@ use model::api::RolloutStatus;
 use model::rollout::RolloutState;
 
 use super::browser::Browser;
-use super::held;
 use super::served::Served;
+use super::{held, quieten_network};
 use crate::harness::{FOR_EVER, Sandbox, Service};
 
 /// Presses the button twice: cancelling must change nothing, and then it is confirmed.
@@ -30,6 +30,7 @@ fn cancel_then_confirm(browser: &Browser, sandbox: &Sandbox, button: &str, quest
 #[test]
 #[ignore = "needs chromium"]
 fn each_button_asks_first_and_then_does_what_it_says() {
+    quieten_network();
     let sandbox = Sandbox::running([held("v1")]);
     let served = Served::start(&sandbox);
     let browser = Browser::signed_in(&sandbox, &served, "/stacks/shop");
@@ -75,6 +76,7 @@ fn each_button_asks_first_and_then_does_what_it_says() {
 #[test]
 #[ignore = "needs chromium"]
 fn a_dialog_stays_as_it_was_read_and_shows_why_it_is_refused() {
+    quieten_network();
     let sandbox = Sandbox::running([held("v1")]);
     sandbox.up([held("v2")]).exits(5);
     let served = Served::start(&sandbox);

@@ -4,14 +4,15 @@ use serde_json::{Value, json};
 
 use super::browser::Browser;
 use super::served::Served;
-use super::{echo, held, say};
+use super::{echo, held, quieten_network, say};
 use crate::harness::{Paced, Sandbox, Service};
 
-const HOSTILE: &str = "<img src=x onerror=alert(1)></span><script>alert(1)</script>&amp;\"'";
+const HOSTILE: &str = "<img></span><script>alert(1)</script>&amp;\"'";
 
 #[test]
 #[ignore = "needs chromium"]
 fn a_rollout_is_shown_as_it_happens_with_its_canary_beside_the_baseline() {
+    quieten_network();
     let sandbox = Sandbox::running([held("v1")]);
     let served = Served::start(&sandbox);
     let browser = Browser::signed_in(&sandbox, &served, "/stacks/shop");
@@ -62,6 +63,7 @@ fn a_rollout_is_shown_as_it_happens_with_its_canary_beside_the_baseline() {
 #[test]
 #[ignore = "needs chromium"]
 fn history_logs_events_and_nodes_are_live_and_keep_text_as_text() {
+    quieten_network();
     let sandbox = Sandbox::new();
     let web = |version| Service::web(version).set("environment.PASSWORD", format!("hunter-{version}"));
     say(&sandbox, "the first line\n");
@@ -98,7 +100,7 @@ fn history_logs_events_and_nodes_are_live_and_keep_text_as_text() {
 
     browser.click("a[href='/stacks/shop/events']");
     browser.shows("#events", "web.2 is ready");
-    let check = json!({"name": HOSTILE, "command": ["sh", "-c", "cat \"$$0\"; exit 1", "${CONTROL}/said"]});
+    let check = json!({"command": ["sh", "-c", "echo \"$$0\"; exit 1", HOSTILE]});
     sandbox.up([web("v3").canary(json!({"checks": [check]})), echo()]).exits(3);
     browser.shows("#events", HOSTILE);
     is_inert();

@@ -25,9 +25,15 @@ pub struct Host {
 
 /// Moves the calling thread, and so every thread and command that it starts, into a new network namespace.
 pub fn isolate() {
+    try_isolate().unwrap();
+}
+
+/// It takes root.
+pub fn try_isolate() -> std::io::Result<()> {
     // SAFETY: only unsharing the table of descriptors is unsafe.
-    unsafe { unshare_unsafe(UnshareFlags::NEWNET) }.unwrap();
+    unsafe { unshare_unsafe(UnshareFlags::NEWNET) }?;
     ip("link set lo up");
+    Ok(())
 }
 
 #[track_caller]
