@@ -63,7 +63,9 @@ impl View for Plain<'_> {
         });
         for (service, wait) in self.waits.due(waits, now) {
             let (name, ready, replicas) = (&service.name, service.ready, service.replicas);
-            let line = format!("{name}: {ready}/{replicas} ready, {}", describe_wait(wait, now));
+            // The other slots may well be serving, on the old revision.
+            let on = service.revision.map(|revision| format!(" on revision {revision}")).unwrap_or_default();
+            let line = format!("{name}: {ready}/{replicas} ready{on}, {}", describe_wait(wait, now));
             self.out.say(stamp(now).plain(line).plain(probes.remark(wait)));
             let trial = canary::worth_showing(service).filter(|_| service.phase == Phase::Canary);
             self.out

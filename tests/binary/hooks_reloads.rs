@@ -54,6 +54,13 @@ fn a_reload_and_its_rollback_keep_every_process_and_fail_no_request() {
 }
 
 #[test]
+fn a_plan_does_not_say_that_a_reload_stops_a_slot() {
+    let sandbox = running(web("v1").replicas(1).ours("data", true).ours("canary", json!({})));
+    sandbox.configure("two");
+    sandbox.run("plan").exits(0).says("it reloads its one slot").never_says("it stops");
+}
+
+#[test]
 fn a_reload_goes_batch_by_batch_and_its_instance_keeps_serving() {
     let sandbox = running(web("v1"));
     sandbox.hold("config_changed@2");

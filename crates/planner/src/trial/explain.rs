@@ -4,7 +4,6 @@ use model::api::CanaryPlan;
 use model::canary::{Canary, Check, CheckProbe, OnNoEvidence, Share};
 use model::course::{Course, Lack};
 use model::event::EventKind;
-use model::policy::Order;
 use model::rollout::RolloutKind;
 use model::spec::Completion;
 use model::{Millis, ServiceName};
@@ -49,11 +48,11 @@ fn goals(state: &StackState, heard: &Heard, leg: &Leg, canary: &Canary) -> Vec<G
 fn uncompared(state: &StackState, leg: &Leg, goals: &[Goal]) -> Option<String> {
     let first = goals.first().filter(|first| first.traffic == Share::ALL && !leg.overlaps(state))?;
     let slots = if first.members == 1 { "its one slot" } else { "all its slots at once" };
-    Some(format!("it {} {slots}, which leaves no old instance to compare with", in_place(leg)))
+    Some(format!("it {} {slots}, which leaves no old instance to compare with", in_place(state, leg)))
 }
 
-fn in_place(leg: &Leg) -> &'static str {
-    if leg.order == Order::StopFirst { "stops" } else { "reloads" }
+fn in_place(state: &StackState, leg: &Leg) -> &'static str {
+    if leg.only_reloads(state) { "reloads" } else { "stops" }
 }
 
 /// Names each step that cannot have the traffic that it asks for, and a policy that is bound to apply.
@@ -72,7 +71,7 @@ pub(crate) fn plan_warnings(state: &StackState, heard: &Heard, leg: &Leg) -> Vec
         } else if leg.overlaps(state) {
             format!("and gets {}, as {} of {capacity} slots can carry no more", goal.traffic, goal.members)
         } else {
-            let how = in_place(leg);
+            let how = in_place(state, leg);
             format!("and gets {}: it {how} old instances, so its traffic follows its slots", goal.traffic)
         };
         warnings.push(format!("{name}: step {number} asks for {asked} of the traffic {outcome}"));

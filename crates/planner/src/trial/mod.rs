@@ -124,9 +124,12 @@ impl Leg {
 
     /// Whether the canary runs beside the old instances, and not in their place.
     fn overlaps(&self, state: &StackState) -> bool {
+        self.order == Order::StartFirst && !self.only_reloads(state)
+    }
+
+    fn only_reloads(&self, state: &StackState) -> bool {
         let origin = state.stack.origins.get(&self.name).map(|origin| origin.revision);
-        let reloads = |revision| !self.has_same_launch(revision) && self.may_reload_from(revision);
-        self.order == Order::StartFirst && !origin.is_some_and(reloads)
+        origin.is_some_and(|revision| !self.has_same_launch(revision) && self.may_reload_from(revision))
     }
 
     fn goals(&self, state: &StackState, canary: &Canary, capacity: u32) -> Vec<Goal> {
