@@ -135,9 +135,11 @@ impl Scene {
     }
 }
 
-/// Each with the host of its prompt, if it has one.
-fn commands(block: &Block) -> Result<Vec<(Place, Option<&str>, Run)>, String> {
-    let mut runs: Vec<(Place, Option<&str>, Run)> = Vec::new();
+/// A command, with the host of its prompt if it has one.
+type Typed<'a> = (Place, Option<&'a str>, Run);
+
+fn commands(block: &Block) -> Result<Vec<Typed<'_>>, String> {
+    let mut runs: Vec<Typed> = Vec::new();
     let mut lines = block.lines();
     while let Some((place, line)) = lines.next() {
         let (host, first) = match prompted(line) {
