@@ -3,14 +3,13 @@
 use std::fmt::{self, Write as _};
 
 use model::api::LogFormat;
+use model::words::sanitize;
 use serde_json::Value;
 use tracing::field::{Field, Visit};
 use tracing::{Event, Subscriber};
 use tracing_subscriber::fmt::format::{Format, Writer};
 use tracing_subscriber::fmt::{FmtContext, FormatEvent, FormatFields, MakeWriter};
 use tracing_subscriber::registry::LookupSpan;
-
-use crate::output::sanitize;
 
 /// `format` is asked for each line. A second call in one process changes nothing.
 pub fn init(
