@@ -17,6 +17,14 @@ struct Findings {
     unseen: BTreeSet<String>,
 }
 
+/// `doctor` would ask the machine's own.
+fn with_no_engine() -> Machine {
+    let mut machine = Machine::new();
+    let absent = format!("unix://{}/none.sock", machine.root.display());
+    machine.sandbox.variables.insert("DOCKER_HOST", absent);
+    machine
+}
+
 fn web(version: &str) -> Service {
     let canary = json!({"steps": [{"slots": 1, "hold": true}], "checks": [{"command": hook("smoke")}]});
     Service::web(version).replicas(2).hooks(&["install", "upgrade", "post_start", "backup"]).canary(canary)
@@ -137,7 +145,7 @@ fn open_up(machine: &Machine, api: &Client) {
 #[test]
 #[ignore = "needs curl and Python's validators"]
 fn the_description_is_valid_and_so_is_every_request_and_answer_of_a_stacks_life() {
-    let machine = Machine::new();
+    let machine = with_no_engine();
     let api = Client::new(&machine);
     machine.run("daemon start").exits(0);
     assert_eq!(api.ok("GET /v1/openapi.json"), machine.json("schema openapi"));
@@ -167,7 +175,7 @@ fn the_description_is_valid_and_so_is_every_request_and_answer_of_a_stacks_life(
 #[test]
 #[ignore = "needs curl and Python's validators"]
 fn a_token_reaches_exactly_the_operations_that_name_its_role() {
-    let machine = Machine::new();
+    let machine = with_no_engine();
     machine.init();
     let (api, description) = (Client::new(&machine), machine.json("schema openapi"));
     for role in ["read", "deploy"] {
