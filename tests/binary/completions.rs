@@ -60,6 +60,8 @@ fn no_shell_is_told_of_what_is_hidden() {
         let script = sandbox.run(&format!("--server ssh://nowhere.invalid completions {shell}"));
         script.exits(0).says("force-recreate").never_says("demo-app").never_says("quiet-pull");
     }
+    // These two are edits to clap's script, which a new release of it could miss.
+    sandbox.run("completions zsh").says(":_rollwright_services'").says(r#" -A "-*" "#);
     sandbox.run("completions csh").exits(2).says("bash, zsh, fish");
 }
 

@@ -14,6 +14,9 @@ use crate::error::{Error, Exit};
 use crate::output::Output;
 use crate::target::variable;
 
+/// In bytes. A longer list of values is not put beside its option, where it could not be broken.
+const LONGEST_CHOICES: usize = 40;
+
 pub fn run(Man { folder }: &Man, out: &Output) -> Result<Exit, Error> {
     let (root, date) = (args::definition(), date()?);
     let unwritable =
@@ -195,10 +198,11 @@ fn entry(argument: &Arg) -> (Vec<Inline>, String) {
     if argument.get_action().takes_values() {
         let choices: Vec<_> =
             argument.get_possible_values().iter().map(|value| value.get_name().to_owned()).collect();
-        let value = match choices.is_empty() {
-            true => argument.get_value_names().unwrap_or_default().join(" "),
-            false => choices.join("|"),
-        };
+        let mut value = choices.join("|");
+        if value.is_empty() || value.len() > LONGEST_CHOICES {
+            value = argument.get_value_names().unwrap_or_default().join(" ");
+            meaning.extend((!choices.is_empty()).then(|| format!(" [one of: {}]", choices.join(", "))));
+        }
         term.extend(match argument {
             _ if argument.is_positional() => vec![italic(value)],
             _ if argument.is_require_equals_set() => vec![roman("[="), italic(value), roman("]")],
