@@ -6,7 +6,7 @@ use rustix::process::Signal;
 use serde_json::json;
 
 use crate::harness::scrape::Scrape;
-use crate::harness::{Connection, Machine, Port, Sandbox, Service, get, process};
+use crate::harness::{Connection, Machine, Port, Sandbox, Service, get, process, wait_for};
 
 const REFERENCE: &str = include_str!("../../docs/reference/metrics.md");
 
@@ -117,7 +117,8 @@ fn a_retiring_proxy_keeps_its_own_series_and_a_frozen_one_hangs_no_scrape() {
     let metrics = sandbox.expose();
     let old = sandbox.daemon().helper_pids[1];
     let mut socket = Connection::websocket(sandbox.port());
-    sandbox.run("daemon upgrade").exits(0);
+    let next = sandbox.copy(&sandbox.binary, "next");
+    sandbox.run(&format!("daemon upgrade --binary {}", next.display())).exits(0);
     let new = *sandbox.daemon().helper_pids[1..].iter().find(|pid| **pid != old).unwrap();
     assert_eq!((sandbox.get("/").as_str(), socket.echo("hi").unwrap().as_str()), ("v1", "hi"));
     let (of_old, of_new) =
@@ -125,7 +126,7 @@ fn a_retiring_proxy_keeps_its_own_series_and_a_frozen_one_hangs_no_scrape() {
     metrics.scrape().has(&[(&format!("{of_old} code=1xx"), 1), (&of_new, 1), ("proxy_requests_total", 2)]);
 
     assert!(process::signal(old, Signal::STOP));
-    let partial = crate::harness::wait_for("only the frozen proxy is left out", || {
+    let partial = wait_for("only the frozen proxy is left out", || {
         Some(metrics.scrape_as_it_is()).filter(|now| {
             now.sum(&of_old).is_none() && now.sum(&of_new).is_some() && now.sum("slots_ready").is_some()
         })

@@ -90,7 +90,8 @@ fn all_three_processes_turn_to_json_at_once_and_the_log_tells_of_rollouts() {
 
     sandbox.up([Service::web("v2").app("EXIT", 3).set("environment.KEY", "s3cret")]).exits(3);
     let old_proxy = sandbox.daemon().helper_pids[1];
-    sandbox.run("daemon upgrade").exits(0);
+    let next = sandbox.copy(&sandbox.binary, "next");
+    sandbox.run(&format!("daemon upgrade --binary {}", next.display())).exits(0);
     wait_until("the old proxy has retired", || !process::is_alive(old_proxy));
     let [daemon, ..] = before.map(|(process, skipped)| {
         let text =
