@@ -154,3 +154,19 @@ fn a_leader_that_was_frozen_past_its_lease_writes_nothing_when_it_thaws() {
     db.ends("Done", "v2");
     assert_eq!(db.past().started(), ["db-2=v2", "db-1=v2", "db-0=v2"]);
 }
+
+#[test]
+#[ignore = "needs Kubernetes"]
+fn its_log_can_be_json_with_the_set_as_a_field() {
+    let site = Site::bare();
+    let mut controller = Controller::start(site.controller().args(["--log-format", "json"]));
+    controller.wait_until_ready();
+    let db = site.settled(Spec::new(Policy::Parallel, 1));
+    db.update("v2");
+    db.ends("Done", "v2");
+    let log = controller.stop();
+    let lines =
+        Vec::from_iter(log.lines().map(|line| serde_json::from_str::<serde_json::Value>(line).unwrap()));
+    assert!(lines.iter().all(|line| line["process"] == "controller" && line["message"].is_string()), "{log}");
+    assert!(lines.iter().any(|line| line["set"] == "db" && line["namespace"] == *site.namespace), "{log}");
+}

@@ -70,11 +70,11 @@ impl Controller {
         wait_until("it is stopped", || std::fs::read_to_string(&status).unwrap().contains("State:\tT"));
     }
 
-    /// As Kubernetes ends a pod.
+    /// As Kubernetes ends a pod. Returns its log.
     #[track_caller]
-    pub fn stop(mut self) {
+    pub fn stop(mut self) -> String {
         self.signal(Signal::TERM);
-        self.process.try_finish().expect("the controller ends on SIGTERM").exits(0);
+        self.process.try_finish().expect("the controller ends on SIGTERM").exits(0).stderr.clone()
     }
 }
 
