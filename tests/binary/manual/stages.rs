@@ -60,8 +60,7 @@ impl Lab {
             machines: BTreeMap::new(),
             engines: Vec::new(),
             servers: wants_etcd.then(|| Servers::start(&lan)),
-            kubernetes: (scene.stage == Stage::Kubernetes)
-                .then(|| hosts[0].1.within(|| Cluster::start("MaxUnavailableStatefulSet=false"))),
+            kubernetes: (scene.stage == Stage::Kubernetes).then(|| hosts[0].1.within(start_control_plane)),
             folder: tempfile::Builder::new().prefix("rollwright-manual-").tempdir().unwrap(),
         };
         let known = lab.hosts_file(&hosts);
@@ -75,7 +74,7 @@ impl Lab {
             lab.start_sshd(hosts[0].0);
         }
         lab.hand_out_s3_keys();
-        lab.start_kubernetes(hosts[0].0);
+        lab.start_controller(hosts[0].0);
         lab
     }
 
@@ -135,19 +134,9 @@ impl Lab {
         }
     }
 
-    /// With a StatefulSet `db`. No pod runs here, so the controller runs beside the reader.
-    fn start_kubernetes(&mut self, name: &str) {
+    /// No pod runs here, so the controller runs beside the reader.
+    fn start_controller(&mut self, name: &str) {
         let Some(cluster) = &self.kubernetes else { return };
-        let labels = json!({"app": "db"});
-        let pod = json!({"containers": [{"name": "db", "image": "postgres:17"}]});
-        let set = json!({"metadata": {"name": "db"}, "spec": {
-            "replicas": 3, "selector": {"matchLabels": labels},
-            "template": {"metadata": {"labels": labels}, "spec": pod},
-        }});
-        let sets = "/apis/apps/v1/namespaces/default/statefulsets";
-        cluster.api.post(sets, &set);
-        wait_until("db is ready", || cluster.api.get(&format!("{sets}/db"))["status"]["readyReplicas"] == 3);
-
         let machine = self.machines.get_mut(name).unwrap();
         machine.link("~/.kube/config", &cluster.kubeconfig());
         let installed = || checkout().join("target/tools/kubernetes/bin");
@@ -156,6 +145,21 @@ impl Lab {
         machine.shell.must(&format!("PATH={tools}:$PATH"));
         machine.shell.must(START_CONTROLLER);
     }
+}
+
+/// On the calling thread's loopback, with a StatefulSet `db`.
+fn start_control_plane() -> Cluster {
+    let cluster = Cluster::start("MaxUnavailableStatefulSet=false");
+    let labels = json!({"app": "db"});
+    let pod = json!({"containers": [{"name": "db", "image": "postgres:17"}]});
+    let set = json!({"metadata": {"name": "db"}, "spec": {
+        "replicas": 3, "selector": {"matchLabels": labels},
+        "template": {"metadata": {"labels": labels}, "spec": pod},
+    }});
+    let sets = "/apis/apps/v1/namespaces/default/statefulsets";
+    cluster.api.post(sets, &set);
+    wait_until("db is ready", || cluster.api.get(&format!("{sets}/db"))["status"]["readyReplicas"] == 3);
+    cluster
 }
 
 fn host_name(prompt: &str) -> &str {
