@@ -58,13 +58,13 @@ pub async fn run(args: &args::Dashboard, target: Target, out: &Output) -> Result
         let mut serving = std::pin::pin!(serving);
         loop {
             tokio::select! {
-                ended = &mut serving => return ended.map_err(Error::unknown),
+                never = &mut serving => match never {},
                 Some(()) = signalled.recv() => announce()?,
                 Some(()) = entered.recv() => announce()?,
             }
         }
     };
-    interrupt.unless(work).await.transpose().map(|_| Exit::SUCCESS)
+    interrupt.unless(work).await.unwrap_or(Ok(Exit::SUCCESS))
 }
 
 fn cannot_listen(port: u16, cause: &io::Error) -> Error {

@@ -39,7 +39,7 @@ fn rollout_row(rollout: &RolloutStatus) -> Vec<Line> {
         words::date_and_time(rollout.started_at).into(),
         rollout.kind.into(),
         format!("{}{}", from.unwrap_or_default(), rollout.to).into(),
-        Line::styled(words::state_style(rollout.state), rollout.state),
+        Line::styled(words::state_style(rollout.state, rollout.exit_code), rollout.state),
         words::or_dash(rollout.stopped_at.map(|at| at.since(rollout.started_at))).into(),
         rollout.reason.as_deref().unwrap_or_default().into(),
     ]

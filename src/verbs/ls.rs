@@ -31,6 +31,9 @@ fn row(summary: &StackSummary) -> Vec<Line> {
         words::or_dash(summary.revision).into(),
         summary.services.into(),
         words::fraction(summary.ready, summary.replicas),
-        summary.state.map_or_else(|| "-".into(), |state| Line::styled(words::state_style(state), state)),
+        summary.state.map_or_else(
+            || "-".into(),
+            |state| Line::styled(words::state_style(state, summary.exit_code), state),
+        ),
     ]
 }

@@ -40,7 +40,8 @@ pub async fn promote(
     target: &Target,
     out: &Output,
 ) -> Result<Exit, Error> {
-    let request = PromoteRequest { request: request_id(), services: args.services.clone(), all: args.all };
+    let request =
+        PromoteRequest { request: request_id(), services: args.services.clone(), all: args.all, step: None };
     go_on(Follower { stack, target, out }, "promote", &request, args.no_wait).await
 }
 

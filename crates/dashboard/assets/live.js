@@ -139,8 +139,23 @@ function show({ title, body, away }) {
 
 // Drawing: nodes that stay are kept, and with them focus, selection and scroll.
 
+const atEnd = (box) => box.scrollHeight - box.scrollTop - box.clientHeight < 24;
+const lastSeen = new WeakMap();
+
+/** A new size wraps the lines anew, which moves their end although nobody has scrolled. */
+function stayAtEnd() {
+  for (const box of page.querySelectorAll("[data-follow]")) {
+    const [size, last] = [`${box.clientWidth} ${box.clientHeight}`, lastSeen.get(box)];
+    if (last?.atEnd && last.size !== size) box.scrollTop = box.scrollHeight;
+    lastSeen.set(box, { size, atEnd: atEnd(box) });
+  }
+}
+
+addEventListener("resize", stayAtEnd);
+addEventListener("scroll", stayAtEnd, { capture: true });
+
 function redraw(next) {
-  const atEnd = (box) => box.scrollHeight - box.scrollTop - box.clientHeight < 24;
+  stayAtEnd();
   const isRead = (box) => !atEnd(box) || isSelected(box);
   const read = shown === address() ? [...page.querySelectorAll("[data-follow]")].filter(isRead) : [];
   const focused = document.activeElement;
@@ -148,6 +163,7 @@ function redraw(next) {
   for (const box of page.querySelectorAll("[data-follow]")) {
     if (!read.includes(box)) box.scrollTop = box.scrollHeight;
   }
+  stayAtEnd();
   for (const grid of page.querySelectorAll("[data-grid]")) {
     setTabStop(grid, grid.contains(focused) ? focused : grid.querySelector(".cell"));
   }

@@ -3,6 +3,7 @@
 //! A `feed` asks the [`Daemon`] for a [`View`], `pages` turns that into markup, and `live` streams it to
 //! `assets/live.js`, which works it into the document. A button posts an [`Order`].
 
+mod connections;
 mod daemon;
 mod feed;
 mod guard;

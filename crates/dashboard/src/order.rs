@@ -3,7 +3,7 @@
 use std::fmt;
 
 use model::api::{Accepted, ApiError, PromoteRequest, RollbackRequest, StackStatus};
-use model::{RevisionNumber, RolloutId, ServiceName, StackName};
+use model::{RevisionNumber, RolloutId, ServiceName, StackName, Timestamp};
 use serde::{Deserialize, Serialize};
 
 use crate::Daemon;
@@ -15,6 +15,8 @@ pub struct Order {
     pub stack: StackName,
     /// The latest one that the page showed. Once there is a newer one, the order is refused.
     pub rollout: RolloutId,
+    /// When that one began.
+    pub started_at: Option<Timestamp>,
     pub verb: Verb,
 }
 
@@ -46,7 +48,8 @@ impl fmt::Display for Order {
 impl Order {
     /// Returns what to tell the person. It is sent once: a person decides whether to try again.
     pub(crate) async fn carry_out(&self, daemon: &impl Daemon) -> Result<String, ApiError> {
-        let Self { stack, rollout, verb } = self;
+        self.refuse_stale(daemon).await?;
+        let Self { stack, rollout, verb, .. } = self;
         let path = |verb: &str| format!("/v1/stacks/{stack}/{verb}?rollout={rollout}");
         let steer = async |verb| daemon.post::<Accepted>(&path(verb), &()).await;
         match verb {
@@ -54,12 +57,8 @@ impl Order {
             Verb::Resume => steer("resume").await.map(|_| format!("Resumed rollout {rollout}.")),
             Verb::Abort => steer("abort").await.map(|_| format!("Aborted rollout {rollout}.")),
             Verb::Promote { service, step, all } => {
-                if let Some(step) = *step {
-                    let status = daemon.get(&format!("/v1/stacks/{stack}?warnings=false")).await?;
-                    self.require_step(&status, service.as_ref(), step)?;
-                }
-                let request =
-                    PromoteRequest { request: None, services: service.iter().cloned().collect(), all: *all };
+                let services = service.iter().cloned().collect();
+                let request = PromoteRequest { request: None, services, all: *all, step: *step };
                 daemon.post::<Accepted>(&path("promote"), &request).await?;
                 Ok(format!("Promoted {}.", service.as_ref().map_or("the canary", ServiceName::as_str)))
             }
@@ -74,23 +73,22 @@ impl Order {
         }
     }
 
-    /// Two people who promote the same step must not pass two. Any other mismatch is the daemon's to refuse.
-    fn require_step(
-        &self,
-        status: &StackStatus,
-        service: Option<&ServiceName>,
-        seen: u32,
-    ) -> Result<(), ApiError> {
-        let rollout = status.rollout.iter().filter(|latest| latest.id == self.rollout);
-        let mut meant = rollout
-            .flat_map(|latest| &latest.services)
-            .filter(|each| service.is_none_or(|name| *name == each.name));
-        let moved = meant
-            .find_map(|each| Some((&each.name, each.canary.as_ref()?.step.filter(|&step| step > seen)?)));
-        moved.map_or(Ok(()), |(name, step)| {
-            Err(ApiError::refused(format!(
-                "this was meant for step {seen}, but {name} is now at step {step}"
-            )))
-        })
+    /// Refuses what the daemon would accept, but is not what the person read.
+    async fn refuse_stale(&self, daemon: &impl Daemon) -> Result<(), ApiError> {
+        let Self { stack, rollout, started_at, verb } = self;
+        let status: StackStatus = daemon.get(&format!("/v1/stacks/{stack}?warnings=false")).await?;
+        match status.rollout.filter(|latest| latest.id == *rollout) {
+            // Ids start again after a `down`.
+            Some(latest) if started_at.is_some_and(|seen| seen != latest.started_at) => {
+                Err(ApiError::refused(format!(
+                    "{stack} has been taken down and deployed anew, so this is another rollout {rollout}"
+                )))
+            }
+            // The daemon lets `resume` join a rollout that has ended, to learn its outcome.
+            Some(latest) if *verb == Verb::Resume && latest.state.is_final() => {
+                Err(ApiError::refused(format!("rollout {rollout} has ended")).hint(latest.summary))
+            }
+            _ => Ok(()),
+        }
     }
 }

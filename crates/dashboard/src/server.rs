@@ -1,5 +1,6 @@
 //! The routes. Every page is the same empty shell, whose script asks for the rest with its key.
 
+use std::convert::Infallible;
 use std::io;
 use std::net::{Ipv4Addr, SocketAddr};
 use std::sync::Arc;
@@ -11,13 +12,13 @@ use axum::http::{StatusCode, Uri};
 use axum::middleware::{Next, from_fn, from_fn_with_state};
 use axum::response::{Html, IntoResponse, Response};
 use axum::routing::{MethodRouter, get, post};
-use axum::serve::ListenerExt;
-use axum::{Json, Router};
+use axum::{Extension, Json, Router};
 use model::api::{ApiError, ErrorKind};
 use serde_json::json;
 use tokio::net::TcpListener;
 use tokio::sync::Semaphore;
 
+use crate::connections::{self, Trust};
 use crate::sign_in::SignIn;
 use crate::trends::Trends;
 use crate::{Daemon, Order, Place, guard, live, pages};
@@ -44,7 +45,7 @@ impl<D: Daemon> Dashboard<D> {
         port: u16,
         daemon: D,
         server: String,
-    ) -> io::Result<(Self, impl Future<Output = io::Result<()>>)> {
+    ) -> io::Result<(Self, impl Future<Output = Infallible>)> {
         let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, port)).await?;
         let streams = Arc::new(Semaphore::new(live::LASTING_STREAMS));
         let shared =
@@ -58,7 +59,7 @@ impl<D: Daemon> Dashboard<D> {
     }
 }
 
-async fn serve<D: Daemon>(listener: TcpListener, shared: Arc<Shared<D>>) -> io::Result<()> {
+async fn serve<D: Daemon>(listener: TcpListener, shared: Arc<Shared<D>>) -> Infallible {
     let router = Router::new()
         .route("/live/", get(live::stream))
         .route("/live/{*place}", get(live::stream))
@@ -72,10 +73,9 @@ async fn serve<D: Daemon>(listener: TcpListener, shared: Arc<Shared<D>>) -> io::
         .layer(DefaultBodyLimit::max(BODY_BYTES))
         .layer(from_fn(guard::guard))
         .with_state(shared.clone());
-    let listener = listener.tap_io(|connection| drop(connection.set_nodelay(true)));
     tokio::select! {
-        ended = axum::serve(listener, router) => ended,
-        never = shared.trends.keep_up(&shared.daemon) => match never {},
+        never = connections::serve(listener, router) => never,
+        never = shared.trends.keep_up(&shared.daemon) => never,
     }
 }
 
@@ -100,12 +100,14 @@ async fn sign_in<D: Daemon>(State(shared): State<Arc<Shared<D>>>, token: String)
 
 async fn require_key<D: Daemon>(
     State(shared): State<Arc<Shared<D>>>,
+    Extension(trust): Extension<Trust>,
     request: Request,
     next: Next,
 ) -> Response {
     let key =
         request.headers().get(AUTHORIZATION).and_then(|value| value.to_str().ok()?.strip_prefix("Bearer "));
     if key.is_some_and(|key| shared.sign_in.admits(key)) {
+        trust.grant();
         next.run(request).await
     } else {
         unauthorized("this browser is not signed in")

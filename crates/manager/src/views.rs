@@ -80,7 +80,9 @@ pub(crate) fn stacks(control: &Control) -> Vec<StackSummary> {
         StackSummary {
             stack: status.stack,
             revision: status.revision,
-            state: status.rollout.map(|rollout| rollout.state),
+            state: status.rollout.as_ref().map(|rollout| rollout.state),
+            exit_code: status.rollout.as_ref().and_then(|rollout| rollout.exit_code),
+            summary: status.rollout.map(|rollout| rollout.summary),
             services: count(status.services.iter()),
             replicas: status.services.iter().map(|service| service.replicas).sum(),
             ready: status.services.iter().map(|service| service.ready + service.completed).sum(),

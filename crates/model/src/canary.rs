@@ -147,7 +147,13 @@ impl Share {
 
 impl fmt::Display for Share {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let precision = if self.0 < 10_000 { 1e4 } else { 10.0 };
+        // Two digits of what parts it from none or from all, so that it is never rounded to either.
+        let precision = match self.0.min(Self::ALL.0.saturating_sub(self.0)) {
+            10_000.. => 10.0,
+            1_000.. => 100.0,
+            100.. => 1e3,
+            _ => 1e4,
+        };
         f.pad(&format!("{}%", (self.fraction() * 100.0 * precision).round() / precision))
     }
 }

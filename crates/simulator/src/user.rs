@@ -56,7 +56,7 @@ impl World {
 
     pub fn promote_command(&mut self, services: &[&str], all: bool) -> Command {
         let services = services.iter().map(|service| name(service)).collect();
-        Command::Promote(PromoteRequest { request: self.request_id(), services, all })
+        Command::Promote(PromoteRequest { request: self.request_id(), services, all, step: None })
     }
 
     pub fn promote(&mut self, services: &[&str], all: bool) -> u8 {

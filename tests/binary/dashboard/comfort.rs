@@ -119,6 +119,14 @@ fn a_log_follows_its_end_but_keeps_the_place_of_someone_who_reads_it() {
     browser.shows("#log", "line 1201.");
     browser.counts("#log li", 1_000);
     browser.until(is_at_end);
+
+    // On a phone these lines wrap, and their end moves away.
+    say(&sandbox, &format!("{}\n", "wide ".repeat(25)).repeat(30));
+    browser.until("$('#log').textContent.split('wide').length > 25 * 30");
+    use_phone(&browser);
+    lines(1_202, 1_202);
+    browser.shows("#log", "line 1202.");
+    browser.until(is_at_end);
     browser.assert_clean(&served);
 }
 

@@ -1,6 +1,6 @@
 //! Who may use the dashboard, and what it does when things go wrong.
 
-use std::io::Write;
+use std::io::{ErrorKind, Read, Write};
 use std::net::TcpStream;
 
 use model::rollout::RolloutState;
@@ -9,7 +9,7 @@ use serde_json::json;
 
 use super::served::Served;
 use super::{echo, held, say};
-use crate::harness::{Machine, Port, Running, Sandbox, Service, process, wait_until};
+use crate::harness::{Machine, PATIENCE, Port, Running, Sandbox, Service, process, wait_until};
 
 #[test]
 fn it_listens_only_on_loopback_and_each_address_signs_in_once() {
@@ -106,11 +106,82 @@ fn an_order_acts_only_on_the_rollout_and_the_step_that_were_seen() {
     }
     assert_eq!((sandbox.rollout().id.0, sandbox.trial().unwrap().step), (3, Some(1)));
 
-    assert_eq!(served.order(&key, 3, promote.clone()).status, 200);
+    let both = std::thread::scope(|scope| {
+        let pressed = [(); 2].map(|()| scope.spawn(|| served.order(&key, 3, promote.clone())));
+        pressed.map(|thread| thread.join().unwrap())
+    });
+    let refused: Vec<_> = both.iter().filter(|answer| answer.status != 200).collect();
+    assert!(refused.len() == 1 && refused[0].body.contains("web is now at step 2"), "{both:?}");
     sandbox.run("wait").exits(5).says("step 2 of 2");
     assert!(served.order(&key, 3, promote).body.contains("web is now at step 2"));
     assert!(served.order(&key, 3, json!({"rollback": {"revision": 9}})).body.contains("no revision 9"));
     assert_eq!((sandbox.rollout().id.0, sandbox.trial().unwrap().step), (3, Some(2)));
+}
+
+#[test]
+fn an_order_is_refused_once_its_stack_was_deployed_anew_or_its_rollout_has_ended() {
+    let sandbox = Sandbox::new();
+    let deploy = || {
+        sandbox.define([Service::web("v1").app("GATE", "never")]);
+        sandbox.run("up --no-wait").exits(0);
+    };
+    deploy();
+    let served = Served::start(&sandbox);
+    let key = served.sign_in();
+    let abort = || {
+        let page = served.frames(&key, "/stacks/shop").shows("id=\"abort\"");
+        let (_, order) = page.split_once("id=\"abort\"").unwrap().1.split_once("data-order=\"").unwrap();
+        order.split('"').next().unwrap().replace("&quot;", "\"")
+    };
+    let post = |order: &str| served.ask("POST /order", &[("authorization", &key)], order);
+    let stale = abort();
+    sandbox.run("down").exits(0);
+    deploy();
+    assert!(post(&stale).body.contains("this is another rollout 1"));
+    assert_eq!(sandbox.rollout().state, RolloutState::Running);
+    assert_eq!((post(&abort()).status, sandbox.rollout().state), (200, RolloutState::Aborted));
+    let resumed = served.order(&key, 1, json!("resume"));
+    assert!(resumed.status == 409 && resumed.body.contains("rollout 1 was aborted"), "{resumed:?}");
+}
+
+#[test]
+fn the_list_of_stacks_tells_a_hold_from_a_pause_by_failure() {
+    let sandbox = Sandbox::running([held("v1")]);
+    sandbox.up([held("v2")]).exits(5);
+    let served = Served::start(&sandbox);
+    let mut list = served.frames(&served.sign_in(), "/");
+    assert!(list.shows("promote").contains("badge warning"));
+    let failing = Service::web("v3").set("command", json!(["false"])).update("failure_action", "pause");
+    sandbox.up([failing]).exits(4);
+    assert!(list.shows("badge bad").contains("rollout 3 failed and is paused"));
+}
+
+#[test]
+fn connections_that_never_show_the_key_are_closed_and_lock_nobody_out() {
+    let sandbox = Sandbox::new();
+    let served = Served::start(&sandbox);
+    let mut signed_in = served.frames(&served.sign_in(), "/");
+    let connect = || TcpStream::connect(("127.0.0.1", served.port)).unwrap();
+    let is_closed = |mut stream: &TcpStream| {
+        stream
+            .read(&mut [0])
+            .map_or_else(|cause| cause.kind() == ErrorKind::ConnectionReset, |count| count == 0)
+    };
+    let idle: Vec<_> = (0..300).map(|_| connect()).collect();
+    served.frames(&served.sign_in(), "/").is_away();
+    idle[0].set_nonblocking(true).unwrap();
+    assert!(is_closed(&idle[0]), "the oldest makes room");
+
+    let (mut half_a_head, mut half_a_body) = (connect(), connect());
+    half_a_head.write_all(b"GET / HTTP/1.1\r\n").unwrap();
+    let head = "POST /sign-in HTTP/1.1\r\nhost: localhost\r\norigin: http://localhost\r\ncontent-length: 9";
+    write!(half_a_body, "{head}\r\n\r\n1").unwrap();
+    for stream in [&idle[299], &half_a_head, &half_a_body] {
+        stream.set_read_timeout(Some(*PATIENCE)).unwrap();
+        assert!(is_closed(stream));
+    }
+    sandbox.up([Service::web("v1")]).exits(0);
+    signed_in.shows("shop");
 }
 
 #[test]

@@ -38,7 +38,7 @@ impl Render for Button {
 }
 
 fn order(stack: &StackName, rollout: &RolloutStatus, verb: Verb) -> Order {
-    Order { stack: stack.clone(), rollout: rollout.id, verb }
+    Order { stack: stack.clone(), rollout: rollout.id, started_at: Some(rollout.started_at), verb }
 }
 
 pub fn of_rollout(history: &History, rollout: &RolloutStatus) -> Vec<Button> {
@@ -64,7 +64,9 @@ pub fn of_rollout(history: &History, rollout: &RolloutStatus) -> Vec<Button> {
         };
         buttons.push(steer(Verb::Resume, "Resume", look, text));
     }
-    let way_back = history.rollback_to.filter(|_| !is_going_back(rollout));
+    // While a rollout only scales, going back to its own revision would undo nothing.
+    let undoes_nothing = |to| to == rollout.to && rollout.from == Some(to);
+    let way_back = history.rollback_to.filter(|&to| !is_going_back(rollout) && !undoes_nothing(to));
     buttons.extend(way_back.map(|to| rollback("rollback".to_owned(), history, rollout, to)));
     if !rollout.state.is_final() {
         let text = match rollout.from {
@@ -95,8 +97,8 @@ pub fn back_to(history: &History, revision: &RevisionSummary) -> Option<Button> 
 
 fn rollback(id: String, history: &History, latest: &RolloutStatus, to: RevisionNumber) -> Button {
     let mut text = format!(
-        "A new rollout moves the slots that differ to revision {to}, at the current scale. \
-         Data and migrations are not undone."
+        "A new rollout moves the slots that differ to revision {to}, at the current scale, \
+         and removes any service that is not in it. Data and migrations are not undone."
     );
     if !latest.state.is_final() {
         text += &format!(" It supersedes rollout {}.", latest.id);

@@ -23,6 +23,10 @@ enum State {
     Waiting,
     Stopped,
     Unknown,
+    /// It runs, but fails its probe, and no rollout is waiting for it.
+    Unready,
+    /// An instance has ended by itself, and the next is not ready yet.
+    Restarting,
     Failed,
 }
 
@@ -38,6 +42,8 @@ impl State {
             Self::Waiting => "waiting",
             Self::Stopped => "stopped",
             Self::Unknown => "unknown",
+            Self::Unready => "unready",
+            Self::Restarting => "restarting",
             Self::Failed => "failed",
         }
     }
@@ -49,6 +55,8 @@ struct Slot<'a> {
     instances: Vec<&'a InstanceStatus>,
     /// It has no instance, and a note says why.
     is_vacant: bool,
+    /// No rollout is moving its service.
+    is_at_rest: bool,
     /// The revision that the rollout could not bring up in it. An older instance may still serve.
     failed_on: Option<RevisionNumber>,
 }
@@ -81,6 +89,8 @@ impl Slot<'_> {
             }
             Some(heir) if heir.ready => State::Ready,
             Some(heir) if heir.state >= InstanceState::Draining => State::Stopping,
+            Some(heir) if heir.state == InstanceState::Running && self.is_at_rest => State::Unready,
+            Some(heir) if heir.restarts > 0 => State::Restarting,
             Some(_) if self.instances.iter().any(|instance| instance.ready) => State::Replacing,
             Some(_) => State::Starting,
             None if is(|status| status.removed) => State::Stopping,
@@ -93,7 +103,8 @@ impl Slot<'_> {
     /// "web.1: ready on revision 2, starting on revision 3".
     fn describe(&self, name: &SlotName) -> String {
         let state = self.state();
-        let own = (self.instances.is_empty() || state == State::Failed).then(|| state.name().to_owned());
+        let is_amiss = matches!(state, State::Restarting | State::Failed);
+        let own = (self.instances.is_empty() || is_amiss).then(|| state.name().to_owned());
         let instances = self.instances.iter().map(|instance| {
             format!("{} on revision {}", words::instance_state(instance).1, instance.revision)
         });
@@ -112,6 +123,9 @@ fn gather<'a>(status: &StackStatus, service: &'a ServiceStatus) -> BTreeMap<Slot
     for number in service.notes.iter().filter_map(|note| subject(note, service)) {
         slots.entry(number).and_modify(|slot| slot.is_vacant = slot.instances.is_empty());
     }
+    let moving = status.rollout.iter().filter(|rollout| rollout.state.is_moving());
+    let is_at_rest = !moving.flat_map(|rollout| &rollout.services).any(|one| one.name == service.name);
+    slots.values_mut().for_each(|slot| slot.is_at_rest = is_at_rest);
     // Once it has ended or turned around, its failures are the past.
     if let Some(rollout) = status.rollout.as_ref().filter(|rollout| !rollout.state.is_final())
         && let Some(progress) = rollout.services.iter().find(|one| one.name == service.name && one.failed > 0)

@@ -3,7 +3,7 @@
 use maud::{Markup, html};
 use model::api::StackSummary;
 use model::rollout::RolloutState;
-use model::words::{self, Style};
+use model::words;
 
 use super::{parts, text};
 use crate::place::Place;
@@ -24,13 +24,14 @@ pub fn list(stacks: &[StackSummary]) -> Markup {
 }
 
 fn row(summary: &StackSummary) -> Markup {
-    // A summary does not tell a hold from a failure. Either waits for a person.
-    let style =
-        |state| if state == RolloutState::Paused { Style::Warning } else { words::state_style(state) };
+    let style = |state| words::state_style(state, summary.exit_code);
+    // A stack that waits for a person says why.
+    let is_stuck = matches!(summary.state, Some(RolloutState::Paused | RolloutState::Failed));
     html! {
         tr id={ "stack-" (summary.stack) } {
             th scope="row" {
                 a href=(Place::Stack(summary.stack.clone())) { (summary.stack) }
+                @if let Some(why) = summary.summary.as_deref().filter(|_| is_stuck) { p.remark.faint { (text::prose(why)) } }
                 @for problem in &summary.problems { p.remark.bad { (text::prose(problem)) } }
             }
             td data-label="Latest rollout" {

@@ -156,6 +156,23 @@ fn each_slot_shows_its_revision_and_state() {
 }
 
 #[test]
+fn a_slot_that_crashes_or_has_gone_unhealthy_is_not_said_to_be_starting() {
+    let crashing = changed(instance(1, 2, "starting", false), &[("/restarts", json!(2))]);
+    let cells = |state: &str| {
+        let instances = json!([crashing, instance(2, 2, "running", false)]);
+        let changes = [("/services/0/instances", instances), ("/rollout/state", json!(state))];
+        values(&overview(changed(updating(2), &changes), Vec::new()), "class=\"cell ").join(", ")
+    };
+    assert_eq!(cells("running"), "new restarting, new starting");
+    assert_eq!(cells("succeeded"), "new restarting, new unready");
+}
+
+#[test]
+fn a_rollout_that_only_scales_has_no_way_back() {
+    assert_eq!(buttons(&[("/rollout/from", json!(2)), ("/rollout/services", json!([]))]), "Pause, Abort");
+}
+
+#[test]
 fn a_failure_is_laid_on_the_new_revision_while_the_old_one_serves() {
     let failures = json!([{"slot": {"service": "web", "number": 2}, "at": START, "cause": "exited"}]);
     let cells = |state: &str| {
@@ -288,4 +305,13 @@ fn other_people_s_text_stays_text_on_every_page() {
 #[test]
 fn an_empty_daemon_says_what_to_do() {
     assert!(render("/", &View::Stacks(Vec::new())).contains("<code>rollwright up</code>"));
+}
+
+#[test]
+fn a_share_has_two_digits_and_is_never_rounded_to_none_or_all() {
+    let shown = [0, 1, 456, 5_566, 9_996, 123_456, 999_600, 1_000_000]
+        .map(|errors| model::words::canary::part(errors, &read(side(1, 1_000_000, errors, None))));
+    let shares =
+        ["1 (0.0001%)", "456 (0.046%)", "5566 (0.56%)", "9996 (1%)", "123456 (12.3%)", "999600 (99.96%)"];
+    assert_eq!(shown[..], [&["0"], &shares[..], &["1000000 (100%)"]].concat());
 }

@@ -101,4 +101,7 @@ pub struct PromoteRequest {
     /// Skips the remaining steps too.
     #[serde(default)]
     pub all: bool,
+    /// The step that is meant, from 1. If a canary is at another, the request is refused and nothing changes.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub step: Option<u32>,
 }

@@ -164,6 +164,12 @@ pub struct StackSummary {
     pub revision: Option<RevisionNumber>,
     /// Of the latest rollout.
     pub state: Option<RolloutState>,
+    /// Of the latest rollout. It tells a pause that waits for a person, 5, from one by failure.
+    #[serde(default)]
+    pub exit_code: Option<u8>,
+    /// The latest rollout's state and its cause as one statement.
+    #[serde(default)]
+    pub summary: Option<String>,
     pub services: u32,
     /// Of all its services together.
     pub replicas: u32,

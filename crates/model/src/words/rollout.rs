@@ -10,8 +10,10 @@ use crate::wait::Wait;
 /// The exit code of a rollout that waits for a person by their own wish.
 const HELD: u8 = 5;
 
-pub fn state_style(state: RolloutState) -> Style {
+/// A pause that was asked for is no failure, which only the exit code tells.
+pub fn state_style(state: RolloutState, exit_code: Option<u8>) -> Style {
     match state {
+        RolloutState::Paused if exit_code == Some(HELD) => Style::Warning,
         RolloutState::Succeeded => Style::Good,
         RolloutState::Running => Style::Plain,
         RolloutState::Failed | RolloutState::Paused => Style::Bad,
@@ -22,10 +24,8 @@ pub fn state_style(state: RolloutState) -> Style {
     }
 }
 
-/// A pause that was asked for is no failure.
 pub fn rollout_style(rollout: &RolloutStatus) -> Style {
-    let is_held = rollout.state == RolloutState::Paused && rollout.exit_code == Some(HELD);
-    if is_held { Style::Warning } else { state_style(rollout.state) }
+    state_style(rollout.state, rollout.exit_code)
 }
 
 /// "began 3 s ago", or when it came to rest.

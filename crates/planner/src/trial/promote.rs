@@ -37,6 +37,7 @@ pub(crate) fn promoted(
     let rollout = rollout.ok_or_else(nothing)?;
     let (mut names, mut unready) = (Vec::new(), None);
     for name in targets.keys().filter(|name| request.services.is_empty() || request.services.contains(name)) {
+        request.step.map_or(Ok(()), |meant| require_step(state, rollout, name, meant))?;
         let why = match attempt(state, heard, rollout, name, request.all, heard.as_of) {
             Ok(_) => {
                 names.push(name.clone());
@@ -57,6 +58,19 @@ pub(crate) fn promoted(
         return Err(error.hint("go on with `rollwright resume`, or go back with `rollwright rollback`"));
     }
     if names.is_empty() { Err(unready.unwrap_or_else(nothing)) } else { Ok(names) }
+}
+
+/// Two people who promote the same step must not pass two.
+fn require_step(
+    state: &StackState,
+    rollout: &Rollout,
+    name: &ServiceName,
+    meant: u32,
+) -> Result<(), ApiError> {
+    let step = super::of(state, rollout, name).and_then(|record| record.course.step).map(|index| index + 1);
+    step.filter(|&step| step != meant).map_or(Ok(()), |step| {
+        Err(ApiError::refused(format!("this was meant for step {meant}, but {name} is now at step {step}")))
+    })
 }
 
 fn refusal(name: &ServiceName, why: &Refusal) -> ApiError {

@@ -188,7 +188,9 @@ impl Run {
                 let services = vec![self.pick(&self.file.clone()).name];
                 Command::Slots(kind, SlotsRequest { request, services, slots: None, stop_grace: None })
             }
-            90..93 => Command::Promote(PromoteRequest { request, services: Vec::new(), all: false }),
+            90..93 => {
+                Command::Promote(PromoteRequest { request, services: Vec::new(), all: false, step: None })
+            }
             _ => Command::Steer(self.pick(&[Steer::Pause, Steer::Resume, Steer::Abort])),
         };
         self.cluster.trace(format_args!("> {command:?}"));
