@@ -1,0 +1,60 @@
+//! Runs Rollwright and its peers side by side. `scripts/bench` runs this; docs/benchmarks.md has the method.
+
+mod bench;
+mod children;
+#[path = "../common/mod.rs"]
+mod common;
+mod options;
+mod ours;
+mod processes;
+mod report;
+mod sandbox;
+
+use std::process::ExitCode;
+
+use clap::Parser;
+
+use bench::Row;
+use common::Result;
+use options::Options;
+
+const ROWS: &[Row] = &[processes::ROLL_10];
+
+fn main() -> ExitCode {
+    let options = Options::parse();
+    let outcome = match &options.inside {
+        Some(folder) => sandbox::work_inside(&options, folder),
+        None => run(&options),
+    };
+    outcome.unwrap_or_else(|error| {
+        eprintln!("bench: {error}");
+        ExitCode::from(2)
+    })
+}
+
+fn run(options: &Options) -> Result<ExitCode> {
+    let rows = options.rows()?;
+    if options.list {
+        rows.iter().for_each(|row| println!("{:<18}{}", row.name, row.about));
+        return Ok(ExitCode::SUCCESS);
+    }
+    let sandbox = sandbox::Sandbox::new(options)?;
+    let mut reports = Vec::new();
+    for row in rows {
+        println!("== {}: {}", row.name, row.about);
+        let report = sandbox.run(row)?;
+        if children::interrupted() {
+            return Ok(ExitCode::from(130));
+        }
+        println!("{report}");
+        reports.push(report);
+    }
+    let targets = || reports.iter().flat_map(|report| &report.findings).flat_map(|finding| &finding.targets);
+    let missed = targets().filter(|target| !target.is_met()).count();
+    let broken = reports.iter().filter(|report| report.failure.is_some()).count();
+    println!(
+        "targets met: {}, missed: {missed}; rows that could not run: {broken}",
+        targets().count() - missed
+    );
+    Ok(if options.check && missed + broken > 0 { ExitCode::FAILURE } else { ExitCode::SUCCESS })
+}
