@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use model::names::WebhookName;
+use model::webhook::WebhookAttempt;
 use model::{Backoff, Millis, Timestamp};
 use store::{Store, Vault};
 use tokio::sync::oneshot;
@@ -102,20 +103,25 @@ impl Courier {
     ) -> Result<(), RecordError> {
         outbox.refresh(store)?;
         self.errands.retain(|name, _| outbox.webhooks.contains_key(name));
-        for name in Vec::from_iter(outbox.webhooks.keys().cloned()) {
-            if let Some(Errand::Sending(request)) = self.errands.get_mut(&name)
+        let mut answers = Vec::new();
+        for (name, errand) in &mut self.errands {
+            if let Errand::Sending(request) = errand
                 && let Ok(outcome) = request.answer.try_recv()
             {
-                self.errands.insert(name.clone(), Errand::Answered(outcome));
+                *errand = Errand::Answered(outcome);
             }
-            if let Some(Errand::Answered(outcome)) = self.errands.get(&name) {
-                let pause = settle(outbox, store, &name, outcome, now)?;
-                self.errands.insert(name.clone(), Errand::Resting(Instant::now() + pause));
+            if let Errand::Answered(outcome) = errand {
+                answers.push((name.clone(), outcome.clone()));
             }
-            let has_dropped = trim(outbox, store, &name)?;
+        }
+        for (name, pause) in settle(outbox, store, &answers, now)? {
+            self.errands.insert(name, Errand::Resting(Instant::now() + pause));
+        }
+        let trimmed = trim(outbox, store)?;
+        for name in Vec::from_iter(outbox.webhooks.keys().cloned()) {
             let is_free = match self.errands.get(&name) {
                 Some(Errand::Resting(until)) => *until <= Instant::now(),
-                Some(_) => has_dropped,
+                Some(_) => trimmed.contains_key(&name),
                 None => true,
             };
             if is_free {
@@ -140,58 +146,88 @@ impl Courier {
     }
 }
 
-/// Stores what came of an attempt. Returns the pause before the next.
+/// What has become of a notice after an attempt.
+struct Fate {
+    attempts: u32,
+    is_given_up: bool,
+    pause: Duration,
+}
+
+/// Stores what came of these attempts, and returns the pause before each webhook's next. They share a
+/// commit, since the rollouts wait for the control loop meanwhile.
 pub(super) fn settle(
     outbox: &mut Outbox,
     store: &mut dyn Store,
+    answers: &[(WebhookName, Outcome)],
+    now: Timestamp,
+) -> Result<BTreeMap<WebhookName, Duration>, RecordError> {
+    let mut pauses: BTreeMap<_, _> = answers.iter().map(|(name, _)| (name.clone(), Duration::ZERO)).collect();
+    let noted = answers.iter().filter_map(|(name, outcome)| {
+        note(outbox, name, outcome, now).map(|fate| (name, &outcome.attempt, fate))
+    });
+    let noted: Vec<_> = noted.collect();
+    outbox.save(store, noted.iter().map(|(name, ..)| *name))?;
+    for (name, WebhookAttempt { id, result, delivered, .. }, Fate { attempts, is_given_up, pause }) in noted {
+        pauses.insert(name.clone(), pause);
+        match (delivered, is_given_up, attempts) {
+            (true, _, 2..) => tracing::info!("webhook {name} has taken {id}, at attempt {attempts}"),
+            (false, true, _) => {
+                tracing::warn!("webhook {name}: gave up {id} at attempt {attempts}: {result}")
+            }
+            (false, false, 1) => tracing::warn!("webhook {name}: {id} will be sent again: {result}"),
+            _ => {}
+        }
+    }
+    Ok(pauses)
+}
+
+/// In memory only. `None` if the notice has gone, as after a write that only seemed to fail.
+fn note(
+    outbox: &mut Outbox,
     name: &WebhookName,
     Outcome { attempt, retry_after }: &Outcome,
     now: Timestamp,
-) -> Result<Duration, RecordError> {
-    // A write that seemed to fail may have stored it already.
-    let first = outbox.first(name).filter(|(_, message)| message.id == attempt.id);
-    let age = first.map(|(_, message)| now.since(message.at));
-    let Some((age, webhook)) = age.zip(outbox.webhooks.get_mut(name)) else { return Ok(Duration::ZERO) };
-    let (progress, id, result) = (&mut webhook.progress, &attempt.id, &attempt.result);
+) -> Option<Fate> {
+    let (_, message) = outbox.first(name).filter(|(_, message)| message.id == attempt.id)?;
+    let age = now.since(message.at);
+    let progress = &mut outbox.webhooks.get_mut(name)?.progress;
     progress.last_attempt = Some(attempt.clone());
-    let failures = progress.failures.saturating_add(1);
+    let attempts = progress.failures.saturating_add(1);
     let is_rejected = attempt.status.is_some_and(|status| REJECTIONS.contains(&status));
-    let is_hopeless = age >= PATIENCE || (is_rejected && failures >= ATTEMPTS_IF_REJECTED);
+    let is_given_up = age >= PATIENCE || (is_rejected && attempts >= ATTEMPTS_IF_REJECTED);
     let mut pause = Duration::ZERO;
     if attempt.delivered {
         progress.delivered += 1;
     } else {
-        pause = RETRY.after(if is_hopeless { 1 } else { failures }).max(LONGEST_PAUSE.min(*retry_after));
+        pause = RETRY.after(if is_given_up { 1 } else { attempts }).max(LONGEST_PAUSE.min(*retry_after));
         progress.failed_attempts += 1;
-        progress.dropped += u64::from(is_hopeless);
-        (progress.failures, progress.retry_at) = (failures, Some(now + pause.into()));
+        progress.dropped += u64::from(is_given_up);
+        (progress.failures, progress.retry_at) = (attempts, Some(now + pause.into()));
     }
-    if attempt.delivered || is_hopeless {
+    if attempt.delivered || is_given_up {
         outbox.pop(name);
     }
-    outbox.save(store, name)?;
-    match (attempt.delivered, is_hopeless, failures) {
-        (true, _, 2..) => tracing::info!("webhook {name} has taken {id}, at attempt {failures}"),
-        (false, true, _) => tracing::warn!("webhook {name}: gave up {id} at attempt {failures}: {result}"),
-        (false, false, 1) => tracing::warn!("webhook {name}: {id} will be sent again: {result}"),
-        _ => {}
-    }
-    Ok(pause)
+    Some(Fate { attempts, is_given_up, pause })
 }
 
-/// Returns whether the queue was too long.
+/// Cuts the queues that are too long, and returns by how many notices.
 pub(super) fn trim(
     outbox: &mut Outbox,
     store: &mut dyn Store,
-    name: &WebhookName,
-) -> Result<bool, RecordError> {
-    let Some(webhook) = outbox.webhooks.get_mut(name) else { return Ok(false) };
-    let excess = webhook.pending().saturating_sub(MOST_PENDING);
-    if excess > 0 {
+) -> Result<BTreeMap<WebhookName, usize>, RecordError> {
+    let mut excesses = BTreeMap::new();
+    for (name, webhook) in outbox.webhooks.iter_mut().filter(|(_, webhook)| webhook.pending() > MOST_PENDING)
+    {
+        let excess = webhook.pending() - MOST_PENDING;
         webhook.progress.dropped += excess as u64;
+        excesses.insert(name.clone(), excess);
+    }
+    for (name, &excess) in &excesses {
         (0..excess).for_each(|_| outbox.pop(name));
-        outbox.save(store, name)?;
+    }
+    outbox.save(store, excesses.keys())?;
+    for (name, excess) in &excesses {
         tracing::warn!("webhook {name} has {MOST_PENDING} deliveries pending: dropped the oldest {excess}");
     }
-    Ok(excess > 0)
+    Ok(excesses)
 }

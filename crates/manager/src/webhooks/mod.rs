@@ -103,7 +103,7 @@ impl Control {
             }
             Some(_) if !replace => {
                 return Err(ApiError::refused(format!("the webhook {name} exists already"))
-                    .hint("`--replace` changes it, and keeps its pending deliveries"));
+                    .hint("`--replace` replaces all its settings, and keeps its pending deliveries"));
             }
             None if all.len() >= MOST_WEBHOOKS => {
                 return Err(ApiError::refused(format!("there may be {MOST_WEBHOOKS} webhooks at most")));
@@ -117,7 +117,7 @@ impl Control {
     }
 
     fn save_webhook(&mut self, name: &WebhookName) -> Result<(), ApiError> {
-        self.records.outbox.save(&mut self.records.store, name)?;
+        self.records.outbox.save(&mut self.records.store, [name])?;
         self.courier.recall(name);
         Ok(())
     }

@@ -10,12 +10,13 @@ use model::webhook::{WebhookAttempt, WebhookEvent, WebhookSummary};
 use model::{StackName, Timestamp};
 use planner::{Change, StackState, Step};
 use serde::{Deserialize, Serialize};
-use store::{MAX_OPS, Op, Store, Txn};
+use store::{Op, Store};
 
 use super::message::Message;
 use super::receiver::Sealed;
 use super::standing::Standing;
 use crate::records::{RecordError, decode, unreadable};
+use crate::roster;
 
 const WEBHOOKS: &str = "webhooks/";
 const NOTICES: &str = "notices/";
@@ -201,19 +202,26 @@ impl Outbox {
         queue.into_iter().flatten().for_each(|number| self.release(number));
     }
 
-    /// Stores a webhook as it is in memory, or its absence. That goes first, so that every prefix is valid.
-    pub(super) fn save(&mut self, store: &mut dyn Store, name: &WebhookName) -> Result<(), RecordError> {
-        self.is_stale = true;
-        let key = format!("{WEBHOOKS}{name}");
-        let mut ops = vec![match self.webhooks.get(name) {
-            Some(webhook) => Op::Put { key, value: serde_json::to_vec(webhook)? },
-            None => Op::Delete { key },
-        }];
-        ops.extend(self.spent.drain(..).map(|number| Op::Delete { key: notice_key(number) }));
-        for ops in ops.chunks(MAX_OPS) {
-            store.commit(&Txn { ops: ops.to_vec(), ..Txn::default() })?;
+    /// Stores these webhooks as they are in memory, or their absence. That goes first, so that every prefix is valid.
+    pub(super) fn save<'a>(
+        &mut self,
+        store: &mut dyn Store,
+        names: impl IntoIterator<Item = &'a WebhookName>,
+    ) -> Result<(), RecordError> {
+        let mut ops = Vec::new();
+        for name in names {
+            self.is_stale = true;
+            let key = format!("{WEBHOOKS}{name}");
+            ops.push(match self.webhooks.get(name) {
+                Some(webhook) => roster::put(key, webhook)?,
+                None => Op::Delete { key },
+            });
         }
-        self.is_stale = false;
+        if !ops.is_empty() {
+            ops.extend(self.spent.drain(..).map(|number| Op::Delete { key: notice_key(number) }));
+            roster::write(store, ops)?;
+            self.is_stale = false;
+        }
         Ok(())
     }
 

@@ -65,15 +65,13 @@ impl Receiver {
         Ok(())
     }
 
-    /// Enough of the URL to know it by. With no path, the secret may be the first label of the host.
+    /// Enough of the URL to know it by.
     pub fn shown(&self) -> String {
         let Ok(url) = parse(&self.url) else { return String::new() };
         let scheme = url.scheme_str().unwrap_or_default();
         let server = url.authority().map_or("", |authority| authority.as_str());
-        let is_bare = url.path() == "/" && url.query().is_none();
-        let has_subdomain = server.matches('.').count() > 1 && server.contains(char::is_alphabetic);
-        match server.split_once('.').filter(|_| is_bare && has_subdomain) {
-            Some((_, domain)) => format!("{scheme}://...{domain}"),
+        match secret_label(&url) {
+            Some(label) => format!("{scheme}://{}", server.replacen(label, "...", 1)),
             None => format!("{scheme}://{server}/..."),
         }
     }
@@ -104,7 +102,7 @@ impl Receiver {
         let request = head.body(message.body.clone().into()).map_err(|_| "a header is not valid")?;
         let exchange = tls::http::send(&url, request, |answer| std::future::ready(answer.map(drop)));
         match tokio::time::timeout(ANSWER_WITHIN.into(), exchange).await {
-            Ok(answer) => answer.map_err(|error| format!("no answer: {:.300}", error.0)),
+            Ok(answer) => answer.map_err(|error| no_answer(&url, &error.0)),
             Err(_) => Err(format!("no answer within {ANSWER_WITHIN}")),
         }
     }
@@ -134,6 +132,19 @@ impl Sealed {
             },
         }
     }
+}
+
+/// With no path, the secret may be the first label of the host. This is that label and its dot.
+fn secret_label(url: &Uri) -> Option<&str> {
+    let host = url.host().filter(|_| url.path() == "/" && url.query().is_none())?;
+    let has_subdomain = host.matches('.').count() > 1 && host.contains(char::is_alphabetic);
+    host.split_inclusive('.').next().filter(|_| has_subdomain)
+}
+
+/// The refusal of a certificate names the host.
+fn no_answer(url: &Uri, cause: &str) -> String {
+    let cause = secret_label(url).map_or(cause.to_owned(), |label| cause.replace(label, "..."));
+    format!("no answer: {cause:.300}")
 }
 
 fn describe(status: StatusCode) -> String {
@@ -177,5 +188,13 @@ mod tests {
             let receiver = Receiver { url: url.to_owned(), signing_secret: None, headers: BTreeMap::new() };
             assert_eq!((receiver.check(), receiver.shown().as_str()), (Ok(()), shown));
         }
+    }
+
+    #[test]
+    fn an_error_names_no_more_of_the_host_than_is_shown() {
+        let cause = r#"certificate not valid for name "hush.hooks.example.com""#;
+        let told = |url| no_answer(&parse(url).unwrap(), cause);
+        assert!(told("https://hush.hooks.example.com").ends_with(r#"for name "...hooks.example.com""#));
+        assert!(told("https://hush.hooks.example.com/key").ends_with(cause));
     }
 }

@@ -74,7 +74,7 @@ impl Scene {
             request: None,
         };
         self.records.outbox.set(&name(webhook), settings, NOW);
-        self.records.outbox.save(&mut self.records.store, &name(webhook)).unwrap();
+        self.records.outbox.save(&mut self.records.store, [&name(webhook)]).unwrap();
     }
 
     fn decide(&mut self, command: &Command) -> Vec<Step> {
@@ -110,12 +110,16 @@ impl Scene {
 
     /// Returns the pause that follows.
     fn answer(&mut self, webhook: &str, status: u16, retry_after: u64, age: Millis) -> Duration {
+        let answers = [self.outcome(webhook, status, retry_after)];
+        settle(&mut self.records.outbox, &mut self.records.store, &answers, NOW + age).unwrap()
+            [&name(webhook)]
+    }
+
+    fn outcome(&self, webhook: &str, status: u16, retry_after: u64) -> (WebhookName, Outcome) {
         let id = self.first(webhook).unwrap()["id"].as_str().unwrap().to_owned();
         let (delivered, status, result) = (status == 200, Some(status), String::new());
         let attempt = WebhookAttempt { id, at: NOW, delivered, status, result };
-        let outcome = Outcome { attempt, retry_after: Duration::from_secs(retry_after) };
-        settle(&mut self.records.outbox, &mut self.records.store, &name(webhook), &outcome, NOW + age)
-            .unwrap()
+        (name(webhook), Outcome { attempt, retry_after: Duration::from_secs(retry_after) })
     }
 
     fn drain(&mut self, webhook: &str) -> Vec<Value> {
@@ -152,6 +156,22 @@ fn notices_add_no_commit_to_a_rollout_and_without_a_webhook_there_are_none() {
 }
 
 #[test]
+fn the_answers_of_one_turn_share_a_commit_and_so_do_its_full_queues() {
+    let names = ["a", "b", "c"];
+    let mut scene = Scene::new(&names);
+    scene.roll(MOST_PENDING / 2 + 1);
+    let answers = names.map(|webhook| scene.outcome(webhook, if webhook == "c" { 503 } else { 200 }, 0));
+    scene.meter.commits.store(0, Relaxed);
+    // The second turn finds nothing left to store.
+    for _ in 0..2 {
+        settle(&mut scene.records.outbox, &mut scene.records.store, &answers, NOW).unwrap();
+        trim(&mut scene.records.outbox, &mut scene.records.store).unwrap();
+        assert_eq!(scene.meter.commits.load(Relaxed), 2);
+    }
+    assert_eq!(scene.counts(), [[1_000, 1, 2], [1_000, 1, 2], [1_000, 0, 3]]);
+}
+
+#[test]
 fn a_notice_stays_until_its_last_webhook_is_done_and_a_namesake_starts_afresh() {
     let mut scene = Scene::new(&["a", "b", "c"]);
     scene.roll(1);
@@ -184,11 +204,11 @@ fn retries_slow_down_and_end_after_a_day_or_three_rejections() {
 fn a_full_queue_drops_its_oldest_notices_and_counts_them() {
     let mut scene = Scene::new(&["a"]);
     scene.roll(MOST_PENDING / 2 + 100);
-    assert!(trim(&mut scene.records.outbox, &mut scene.records.store, &name("a")).unwrap());
+    assert_eq!(trim(&mut scene.records.outbox, &mut scene.records.store).unwrap()[&name("a")], 201);
     assert_eq!((scene.counts(), scene.stored_notices()), (vec![[1_000, 0, 201]], MOST_PENDING));
     assert_eq!(scene.first("a").unwrap()["event"], "rollout.held");
     scene.records.outbox.remove(&name("a"));
-    scene.records.outbox.save(&mut scene.records.store, &name("a")).unwrap();
+    scene.records.outbox.save(&mut scene.records.store, [&name("a")]).unwrap();
     assert_eq!(scene.stored_notices(), 0);
 }
 
