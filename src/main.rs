@@ -142,7 +142,7 @@ fn run(common: &Common, verb: Verb, out: &Output) -> Result<Exit, Error> {
         }
         Verb::Secret(verb) => block_on(verbs::externals::run(Kind::Secret, verb, &target()?, out)),
         Verb::Configs(verb) => block_on(verbs::externals::run(Kind::Config, verb, &target()?, out)),
-        Verb::Webhook(verb) => block_on(verbs::webhook::run(verb, &target()?, out)),
+        Verb::Webhook(verb) => block_on(verbs::webhook::run(common, verb, &target()?, out)),
         Verb::Cluster(verb) => block_on(verbs::cluster::run(verb, &target()?, out)),
         Verb::Node(verb) => block_on(verbs::node::run(common, verb, &target()?, out)),
         Verb::Kube(verb) => block_on(verbs::kube::run(verb, out)),

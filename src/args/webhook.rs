@@ -60,7 +60,7 @@ pub struct Add {
     /// Send the headers in this file, one `Name: value` on each line
     #[arg(long, value_name = "FILE|-")]
     pub headers_file: Option<PathBuf>,
-    /// If it exists, give it these settings and keep its pending deliveries
+    /// If it exists, replace all its settings with these, and keep its pending deliveries
     #[arg(long)]
     pub replace: bool,
 }

@@ -220,6 +220,7 @@ fn bad_input_is_refused_without_being_repeated() {
         (&format!("{url}\nhush"), "--url-file given".to_owned(), "path is not valid"),
         ("\n", "--url-file given".to_owned(), "empty"),
         ("", "- --headers-file -".to_owned(), "only one"),
+        ("", format!("{url} -p shop"), "`--stack shop`"),
         ("", format!("{url} --on finished"), "rolled_back"),
         ("", format!("{url} --signing-secret-file whsec_hush"), "No such file"),
         ("whsec_hush", format!("{url} --signing-secret-file given"), "24 to 64 bytes"),

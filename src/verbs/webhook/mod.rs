@@ -9,6 +9,7 @@ use model::webhook::{WebhookAttempt, WebhookEvent, WebhookSummary};
 use model::{Millis, Timestamp};
 use serde_json::json;
 
+use crate::args::Common;
 use crate::args::webhook::{Add, WebhookVerb};
 use crate::client::{ClientError, retry};
 use crate::error::{Error, Exit};
@@ -18,16 +19,21 @@ use crate::target::Target;
 
 const ALL: &str = "/v1/webhooks";
 
-pub async fn run(verb: WebhookVerb, target: &Target, out: &Output) -> Result<Exit, Error> {
+pub async fn run(common: &Common, verb: WebhookVerb, target: &Target, out: &Output) -> Result<Exit, Error> {
     match verb {
-        WebhookVerb::Add(args) => add(&args, target, out).await,
+        WebhookVerb::Add(args) => add(common, &args, target, out).await,
         WebhookVerb::Ls { quiet } => list(quiet, target, out).await,
         WebhookVerb::Rm { name } => remove(&name, target, out).await,
         WebhookVerb::Test { name } => test(&name, target, out).await,
     }
 }
 
-async fn add(args: &Add, target: &Target, out: &Output) -> Result<Exit, Error> {
+async fn add(common: &Common, args: &Add, target: &Target, out: &Output) -> Result<Exit, Error> {
+    // The receiver would hear of stacks that it was not meant to.
+    if let Some(name) = common.project_name.as_ref().filter(|_| args.stacks.is_empty()) {
+        return Err(Error::refused("-p does not choose a webhook's stacks")
+            .hint(format!("write `--stack {name}` for only that one, or leave -p out for every stack")));
+    }
     let (path, request) = (format!("{ALL}/{}", args.name), input::request(args, out)?);
     launch::ci::ensure_daemon(target, out).await?;
     let made: WebhookSummary = retry(out, async || target.client.post(&path, &request).await).await?;
