@@ -31,7 +31,7 @@ pub async fn run(args: &Settings, target: &Target, out: &Output) -> Result<Exit,
     if let Some(address) = change.metrics.and(settings.metrics).filter(|address| !address.ip().is_loopback())
     {
         out.warn(&format!(
-            "whoever can reach {address} sees the names of your stacks, services and nodes, and their traffic"
+            "whoever can reach {address} sees the names of your stacks, services, nodes and webhooks, and their traffic"
         ));
     }
     Ok(Exit::SUCCESS)

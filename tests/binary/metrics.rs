@@ -112,7 +112,7 @@ fn the_metrics_follow_a_stack_from_up_to_down_and_are_those_of_the_manual() {
 }
 
 #[test]
-fn a_retiring_proxy_keeps_its_own_series_and_a_frozen_one_hangs_no_scrape() {
+fn a_retiring_proxy_keeps_its_own_series_and_frozen_helpers_hang_no_scrape() {
     let sandbox = Sandbox::running([Service::web("v1").slow_to_restart()]);
     let metrics = sandbox.expose();
     let old = sandbox.daemon().helper_pids[1];
@@ -125,14 +125,17 @@ fn a_retiring_proxy_keeps_its_own_series_and_a_frozen_one_hangs_no_scrape() {
         (format!("proxy_requests_total pid={old}"), format!("proxy_requests_total pid={new}"));
     metrics.scrape().has(&[(&format!("{of_old} code=1xx"), 1), (&of_new, 1), ("proxy_requests_total", 2)]);
 
-    assert!(process::signal(old, Signal::STOP));
+    let supervisor = sandbox.daemon().helper_pids[0];
+    assert!(process::signal(old, Signal::STOP) && process::signal(supervisor, Signal::STOP));
     let partial = wait_for("only the frozen proxy is left out", || {
         Some(metrics.scrape_as_it_is()).filter(|now| {
             now.sum(&of_old).is_none() && now.sum(&of_new).is_some() && now.sum("slots_ready").is_some()
         })
     });
     process::signal(old, Signal::CONT);
-    partial.has(&[("source_up source=proxy", 0), ("source_up source=manager", 1), (&of_new, 1)]);
+    process::signal(supervisor, Signal::CONT);
+    partial.has(&[("source_up source=proxy", 0), ("source_up source=supervisor", 0)]);
+    partial.has(&[("source_up source=manager", 1), (&of_new, 1)]);
     drop(socket);
     metrics.scrape_that("the old proxy is gone", |now| now.sum(&of_old).is_none()).has(&[(&of_new, 1)]);
 

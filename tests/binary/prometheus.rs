@@ -309,21 +309,21 @@ fn it_scrapes_a_good_and_a_bad_rollout_under_traffic_and_has_the_true_numbers() 
     ] {
         prometheus.comes_to(query, expected);
     }
-    for name in block_of_manual("groups:").split("rollwright_").skip(1) {
-        let name = name.split(|c: char| !c.is_ascii_lowercase() && c != '_').next().unwrap();
-        prometheus.comes_to(&format!("group(rollwright_{name})"), 1);
-    }
 
     // With a canary and a webhook, the page has every metric.
     let receiver = Port::reserve();
     sandbox.run(&format!("webhook add chat http://127.0.0.1:{}/", receiver.number)).exits(0);
     sandbox.up([web("v4").steps(json!([{"slots": 1, "hold": true}]))]).exits(5);
+    for name in block_of_manual("groups:").split("rollwright_").skip(1) {
+        let name = name.split(|c: char| !c.is_ascii_lowercase() && c != '_').next().unwrap();
+        prometheus.comes_to(&format!("group(rollwright_{name})"), 1);
+    }
     let promtool = |words: &str, input: &str| {
         let mut command = Command::new("promtool");
         Running::with_input(command.args(words.split(' ')).current_dir(&prometheus.folder), input).finish()
     };
     promtool("check metrics", &metrics.scrape().0).exits(0);
-    promtool("check rules rollwright.rules.yml", "").exits(0).says("7 rules found");
+    promtool("check rules rollwright.rules.yml", "").exits(0).says("9 rules found");
 
     sandbox.run("down").exits(0);
     prometheus.comes_to(r#"absent({__name__=~"rollwright_.+", stack="shop"})"#, 1);

@@ -57,7 +57,10 @@ async fn read(daemon: &Daemon) -> Page {
     let (manager, proxies) =
         (daemon.manager().ok(), Proxies::new(daemon.data_dir.clone()).with_patience(PATIENCE));
     let of_manager = async { timeout(PATIENCE, manager.as_ref()?.metrics()).await.ok()?.ok() };
-    let (of_manager, (traffic, have_all_answered)) = tokio::join!(of_manager, proxies.traffic());
+    // A proxy that is not running is not missed among those that answer, but the supervisor waits for one.
+    let helpers = timeout(PATIENCE, daemon.supervisor.helper_pids());
+    let (of_manager, (traffic, have_all_answered), helpers) =
+        tokio::join!(of_manager, proxies.traffic(), helpers);
 
     let mut page = Page::default();
     let version = Labels::of("version", env!("CARGO_PKG_VERSION"));
@@ -78,11 +81,12 @@ async fn read(daemon: &Daemon) -> Page {
         "1 if this node leads, or is linked to the leader.",
         daemon.member.as_ref().is_none_or(is_linked),
     );
-    let sources =
-        [("proxy", have_all_answered)].into_iter().chain(manager.map(|_| ("manager", of_manager.is_some())));
+    let sources = [("proxy", have_all_answered), ("supervisor", matches!(helpers, Ok(Ok(_))))]
+        .into_iter()
+        .chain(manager.map(|_| ("manager", of_manager.is_some())));
     page.gauges(
         "source_up",
-        "0 if the source did not answer in time, so that its series are missing.",
+        "0 if the source did not answer in time.",
         sources.map(|(source, is_up)| (Labels::of("source", source), is_up)),
     );
     of_manager.iter().for_each(|metrics| metrics.write(&mut page));
