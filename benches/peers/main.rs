@@ -1,15 +1,33 @@
 //! Runs Rollwright and its peers side by side. `scripts/bench` runs this; docs/benchmarks.md has the method.
 
+mod bare;
 mod bench;
+mod census;
+mod cgroups;
 mod children;
+mod cold;
 #[path = "../common/mod.rs"]
 mod common;
+mod containers;
+mod crash;
+mod deployer;
+mod engine;
+mod http;
+mod kills;
+mod load;
+mod memory;
+mod nomad;
 mod options;
 mod ours;
+mod outcomes;
 mod processes;
+mod proxy;
+mod publish;
 mod report;
 mod sandbox;
+mod swarm;
 
+use std::fs;
 use std::process::ExitCode;
 
 use clap::Parser;
@@ -18,7 +36,22 @@ use bench::Row;
 use common::Result;
 use options::Options;
 
-const ROWS: &[Row] = &[processes::ROLL_10];
+const ROWS: &[Row] = &[
+    processes::ROLL_10,
+    processes::ROLL_100,
+    containers::ROLL,
+    crash::PROCESSES,
+    crash::CONTAINERS,
+    cold::START,
+    memory::AT_REST,
+    memory::GROWTH,
+    proxy::HTTP,
+    proxy::TCP,
+    proxy::IDLE,
+    kills::UNDER_LOAD,
+    outcomes::PROCESSES,
+    outcomes::CONTAINERS,
+];
 
 fn main() -> ExitCode {
     let options = Options::parse();
@@ -48,6 +81,10 @@ fn run(options: &Options) -> Result<ExitCode> {
         }
         println!("{report}");
         reports.push(report);
+    }
+    let pages = [(&options.markdown, publish::markdown(&reports)), (&options.plot, publish::plot(&reports))];
+    for (path, text) in pages.iter().filter_map(|(path, text)| Some((path.as_ref()?, text))) {
+        fs::write(path, text).map_err(|cause| format!("{}: {cause}", path.display()))?;
     }
     let targets = || reports.iter().flat_map(|report| &report.findings).flat_map(|finding| &finding.targets);
     let missed = targets().filter(|target| !target.is_met()).count();

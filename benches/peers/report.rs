@@ -9,6 +9,7 @@ use crate::common::spread;
 #[derive(Default, Serialize, Deserialize)]
 pub struct Report {
     pub findings: Vec<Finding>,
+    pub outcomes: Vec<Outcome>,
     /// Why the row did not get to its end.
     pub failure: Option<String>,
 }
@@ -65,15 +66,19 @@ impl Series {
         Self { name: name.into(), samples }
     }
 
+    pub fn spread(&self) -> [f64; 3] {
+        spread(self.samples.clone())
+    }
+
     pub fn median(&self) -> f64 {
-        spread(self.samples.clone())[1]
+        self.spread()[1]
     }
 
     pub fn describe(&self, unit: &str) -> String {
-        let [least, median, most] = spread(self.samples.clone()).map(figure);
+        let [least, median, most] = self.spread().map(figure);
         match self.samples.len() {
             1 => format!("{median} {unit}"),
-            rounds => format!("{median} {unit} ({least} to {most}, {rounds} rounds)"),
+            count => format!("{median} {unit} ({least} to {most}, n = {count})"),
         }
     }
 }
@@ -112,6 +117,26 @@ impl fmt::Display for Target {
     }
 }
 
+/// What one side made of one bad update.
+#[derive(Default, Serialize, Deserialize)]
+pub struct Outcome {
+    pub fault: String,
+    pub side: String,
+    pub happened: String,
+    /// The deployer's own account.
+    pub words: String,
+    pub failed: u64,
+    pub sent: u64,
+    /// Of the command that a user runs and waits for.
+    pub exit: String,
+}
+
+impl Outcome {
+    pub fn failed_of_sent(&self) -> String {
+        format!("{} of {}", figure(self.failed as f64), figure(self.sent as f64))
+    }
+}
+
 impl fmt::Display for Report {
     fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
         for finding in &self.findings {
@@ -124,6 +149,10 @@ impl fmt::Display for Report {
                 writeln!(out, "  {}  {target}", if target.is_met() { "met   " } else { "MISSED" })?;
             }
             finding.notes.iter().try_for_each(|note| writeln!(out, "  {note}"))?;
+        }
+        for outcome @ Outcome { fault, side, happened, words, exit, .. } in &self.outcomes {
+            writeln!(out, "{fault}: {side}\n  {happened}\n  It says: {words}")?;
+            writeln!(out, "  Failed requests: {}. Exit code: {exit}", outcome.failed_of_sent())?;
         }
         self.failure.iter().try_for_each(|failure| writeln!(out, "COULD NOT RUN: {failure}"))
     }

@@ -13,6 +13,7 @@ use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tempfile::TempDir;
 
 use crate::bench::{Bench, Row};
+use crate::cgroups::Sweep;
 use crate::children::{interrupt, interrupted};
 use crate::common::{Result, compile_app, output};
 use crate::options::Options;
@@ -43,12 +44,14 @@ impl<'a> Sandbox<'a> {
             .map_err(|cause| format!("{}: {cause}", binary.display()))?;
         fs::copy("/proc/self/exe", folder.path().join("peers"))?;
         compile_app(&folder.path().join("app"), &["-Ctarget-feature=+crt-static", "-Cstrip=symbols"])?;
-        output(Command::new("sync").arg("--file-system").arg(folder.path()))?;
+        // Otherwise the first commits would wait for these to reach the disk.
+        output(Command::new("sync").args(["rollwright", "peers", "app"]).current_dir(folder.path()))?;
         Ok(Self { options, folder })
     }
 
     pub fn run(&self, row: &Row) -> Result<Report> {
         let folder = tempfile::tempdir_in(self.folder.path())?;
+        let _cgroups = Sweep::prepare();
         let mut command = Command::new("unshare");
         command.args(["--net", "--pid", "--mount-proc", "--kill-child", "sh", "-c", INIT, "sh"]);
         command.arg(self.folder.path().join("peers")).arg(row.name).arg("--inside").arg(folder.path());
