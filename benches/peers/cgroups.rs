@@ -3,26 +3,26 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 
-pub const OF_ENGINE: &str = "/rollwright-bench";
+use crate::bench::Bench;
+use crate::common::Result;
 
-/// On drop, removes those that have appeared since. The kernel refuses while one holds a process.
-pub struct Sweep(Vec<PathBuf>);
+const LIST: &str = "cgroups";
 
-impl Sweep {
-    pub fn prepare() -> Self {
-        // Version 1 has a tree for each controller.
-        let root = PathBuf::from("/sys/fs/cgroup");
-        let trees = if root.join("cgroup.controllers").exists() { vec![root] } else { folders_in(&root) };
-        let names = [OF_ENGINE.trim_start_matches('/'), "nomad", "nomad.slice"];
-        let paths = trees.iter().flat_map(|tree| names.map(|name| tree.join(name)));
-        Self(paths.filter(|path| !path.exists()).collect())
-    }
+/// Call before starting a peer that makes these top-level cgroups. One that is there already is another's.
+pub fn expect(bench: &Bench, names: &[&str]) -> Result<()> {
+    // Version 1 has a tree for each controller.
+    let root = PathBuf::from("/sys/fs/cgroup");
+    let trees = if root.join("cgroup.controllers").exists() { vec![root] } else { folders_in(&root) };
+    let paths = trees.iter().flat_map(|tree| names.iter().map(|name| tree.join(name)));
+    let mut list = fs::read_to_string(bench.scratch.join(LIST)).unwrap_or_default();
+    list.extend(paths.filter(|path| !path.exists()).map(|path| format!("{}\n", path.display())));
+    Ok(fs::write(bench.scratch.join(LIST), list)?)
 }
 
-impl Drop for Sweep {
-    fn drop(&mut self) {
-        self.0.iter().for_each(|path| remove(path));
-    }
+/// Removes those that the row in this folder expected. The kernel refuses while one holds a process.
+pub fn sweep(folder: &Path) {
+    let list = fs::read_to_string(folder.join(LIST)).unwrap_or_default();
+    list.lines().for_each(|path| remove(Path::new(path)));
 }
 
 fn remove(cgroup: &Path) {

@@ -10,9 +10,6 @@ use crate::census;
 use crate::children::wait_until;
 use crate::common::{Result, timed};
 
-/// How long a new instance has to get ready in the outcome table.
-pub const SHORT_DEADLINE: Duration = Duration::from_secs(15);
-
 #[derive(Clone, Copy, PartialEq)]
 pub enum Driver {
     Process,

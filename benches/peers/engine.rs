@@ -21,6 +21,8 @@ pub const IMAGE: &str = "bench-app";
 pub const COMMAND: [&str; 2] = ["/app", "/control"];
 pub const HEALTHCHECK: &str = "/bin/busybox wget -q -O /dev/null http://127.0.0.1:8080/health";
 
+const CGROUP: &str = "rollwright-bench";
+
 /// It is a swarm of one. On drop it stops its containers and its containerd.
 pub struct Engine {
     dockerd: RefCell<Server>,
@@ -29,7 +31,7 @@ pub struct Engine {
 
 fn start_dockerd(folder: &Path) -> Result<Server> {
     let mut command = command("dockerd", folder);
-    command.args(["--config-file=daemon.json", "--host", HOST, "--cgroup-parent", cgroups::OF_ENGINE]);
+    command.args(["--config-file=daemon.json", "--host", HOST, "--cgroup-parent", &format!("/{CGROUP}")]);
     command.args(["--exec-opt", "native.cgroupdriver=cgroupfs", "--data-root"]).arg(folder.join("docker"));
     command.env("DOCKER_SERVICE_PREFER_OFFLINE_IMAGE", "1");
     let mut dockerd = Server::start(&mut command, &folder.join("dockerd.log"))?;
@@ -63,6 +65,7 @@ pub fn wait_until_empty() -> Result<()> {
 impl Engine {
     pub fn start(bench: &Bench) -> Result<Self> {
         let folder = bench.folder("engine")?;
+        cgroups::expect(bench, &[CGROUP])?;
         fs::write(folder.join("daemon.json"), "{}")?;
         let engine = Self { dockerd: start_dockerd(&folder)?.into(), folder };
         engine.make_image(&bench.app)?;

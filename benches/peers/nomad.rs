@@ -9,11 +9,11 @@ use std::{env, fs};
 use serde_json::{Value, json};
 
 use crate::bench::Bench;
-use crate::census;
 use crate::children::{Server, holds_within};
 use crate::common::Result;
 use crate::deployer::{Deployer, Ending, Fault, Record, Service};
 use crate::http::{self, items, loopback};
+use crate::{census, cgroups};
 
 pub const CHECK_INTERVAL_NOTE: &str = "Most of the lead over Nomad comes from its timers: it checks health \
     at most once a second, while Rollwright probes at once.";
@@ -100,12 +100,19 @@ fn call(request: &str, body: &str) -> Result<Value> {
 impl Nomad {
     pub fn start(bench: &Bench) -> Result<Self> {
         let folder = bench.folder("nomad")?;
+        cgroups::expect(bench, &["nomad", "nomad.slice"])?;
         fs::write(folder.join("agent.hcl"), CONFIG)?;
         Ok(Self { agent: start_agent(&folder)?, app: bench.app.clone(), folder, submitted: 0 })
     }
 
     pub fn submit(&mut self, service: &Service) -> Result<()> {
         call("POST /v1/jobs", &self.next_job(service)).map(drop)
+    }
+
+    /// If its client registers before its server has made a key, it tries again only after 15 to 30 s.
+    pub fn has_stumbled(&self) -> bool {
+        let log = fs::read_to_string(self.folder.join("agent.log"));
+        log.is_ok_and(|log| log.contains("keyring has not been initialized"))
     }
 
     /// The agent, and each task's executor and log collector.

@@ -6,7 +6,7 @@ use crate::bench::{Bench, Row};
 use crate::census;
 use crate::children::{Server, free_port, holds_within};
 use crate::common::Result;
-use crate::deployer::{Deployer, Driver, Fault, Order, SHORT_DEADLINE, Service};
+use crate::deployer::{Deployer, Driver, Fault, Order, Service};
 use crate::engine::Engine;
 use crate::load::{Client, Load};
 use crate::nomad::Nomad;
@@ -41,6 +41,9 @@ const FAULTS: [(Fault, &str); 5] = [
     (Fault::DiesSoon, "Daemon killed during a bad update"),
 ];
 
+/// How long an instance of the bad version has to get ready.
+const READY_DEADLINE: Duration = Duration::from_secs(15);
+
 fn compare<Peer: Deployer>(
     bench: &Bench,
     report: &mut Report,
@@ -50,7 +53,7 @@ fn compare<Peer: Deployer>(
 ) -> Result<()> {
     for (fault, title) in FAULTS {
         let service = Service::new(driver, bench.size(10, 2), Order::StartFirst).with_defaults();
-        let service = Service { port: Some(free_port()?), ready_deadline: SHORT_DEADLINE, ..service };
+        let service = Service { port: Some(free_port()?), ..service };
         let mut turn = |side: &str, deployer: &mut dyn Deployer| -> Result<()> {
             eprintln!("   {title}: {side}");
             let outcome =
@@ -66,7 +69,8 @@ fn compare<Peer: Deployer>(
 
 /// Watches until both the user's command and the deployer's record have ended, or time is up.
 fn observe(bench: &Bench, deployer: &mut dyn Deployer, good: Service, fault: Fault) -> Result<Outcome> {
-    let (bad, limit) = (good.next(Some(fault)), Duration::from_secs(bench.size(120, 40)));
+    let bad = Service { ready_deadline: READY_DEADLINE, ..good.next(Some(fault)) };
+    let limit = Duration::from_secs(bench.size(120, 40));
     deployer.deploy(&good)?;
     let load = Load::start(deployer.addresses()?, &[Client::Balancing]);
     let began = Instant::now();

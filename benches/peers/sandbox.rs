@@ -13,7 +13,7 @@ use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tempfile::TempDir;
 
 use crate::bench::{Bench, Row};
-use crate::cgroups::Sweep;
+use crate::cgroups;
 use crate::children::{interrupt, interrupted};
 use crate::common::{Result, compile_app, output};
 use crate::options::Options;
@@ -51,7 +51,6 @@ impl<'a> Sandbox<'a> {
 
     pub fn run(&self, row: &Row) -> Result<Report> {
         let folder = tempfile::tempdir_in(self.folder.path())?;
-        let _cgroups = Sweep::prepare();
         let mut command = Command::new("unshare");
         command.args(["--net", "--pid", "--mount-proc", "--kill-child", "sh", "-c", INIT, "sh"]);
         command.arg(self.folder.path().join("peers")).arg(row.name).arg("--inside").arg(folder.path());
@@ -65,10 +64,13 @@ impl<'a> Sandbox<'a> {
                 child.stdin = None;
                 if asked.get_or_insert_with(Instant::now).elapsed() > GRACE {
                     child.kill()?;
+                    // The kernel ends the rest a moment later.
+                    thread::sleep(Duration::from_secs(1));
                 }
             }
             thread::sleep(Duration::from_millis(100));
         }
+        cgroups::sweep(folder.path());
         match fs::read(folder.path().join("report.json")) {
             Ok(report) => Ok(serde_json::from_slice(&report)?),
             Err(_) => {

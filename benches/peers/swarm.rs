@@ -24,10 +24,11 @@ impl<'a> Swarm<'a> {
     fn create(&mut self, service: &Service) -> Result<()> {
         self.created = true;
         let Service { replicas, parallelism, order, .. } = service;
-        let (monitor, retries) = (service.monitor.as_secs(), service.ready_deadline.as_secs());
+        let monitor = service.monitor.as_secs();
         let mut line = format!(
             "service create --detach --no-resolve-image --name web --replicas {replicas} \
-             --update-failure-action rollback --health-interval 1s --health-retries {retries}"
+             --update-failure-action rollback --health-interval 1s {}",
+            deadline(service)
         );
         for way in ["update", "rollback"] {
             line += &format!(
@@ -43,6 +44,11 @@ impl<'a> Swarm<'a> {
     }
 }
 
+/// Swarm has no deadline but the number of checks that may fail, at one a second.
+fn deadline(service: &Service) -> String {
+    format!("--health-retries={}", service.ready_deadline.as_secs())
+}
+
 impl Deployer for Swarm<'_> {
     /// Watches Swarm's own record, since the `docker` command would add a wait of its own.
     fn apply(&mut self, service: &Service) -> Result<Ending> {
@@ -55,6 +61,7 @@ impl Deployer for Swarm<'_> {
 
     fn user_command(&mut self, service: &Service) -> Result<Command> {
         let mut docker = self.engine.docker("service update web --no-resolve-image");
+        docker.arg(deadline(service));
         docker.args(service.environment().iter().map(|(name, value)| format!("--env-add={name}={value}")));
         if service.fault == Some(Fault::CannotBePlaced) {
             docker.arg("--constraint-add=node.labels.zone==nowhere");
