@@ -44,6 +44,9 @@ impl Browser {
             "--disable-component-update",
             "--disable-extensions",
             "--disable-sync",
+            // Even with no window it would draw its own toolbar, for a third of what a start costs.
+            "--disable-features=WebUIOmniboxPopup,WebUIOmniboxAimPopup,WebUIOmniboxFullPopup,\
+             PreloadTopChromeWebUI,InitialWebUI,WebUIReloadButton,SpareRendererForSitePerProcess",
             "--no-proxy-server",
             "--window-size=1280,900",
             &names,
