@@ -4,7 +4,7 @@ use crate::bench::{Bench, Row, Side};
 use crate::common::Result;
 use crate::deployer::{Deployer, Driver, Order, Service};
 use crate::engine::Engine;
-use crate::nomad::Nomad;
+use crate::nomad::{CHECK_INTERVAL_NOTE, Nomad};
 use crate::ours::{BY_DEFAULT, OURS, Rollwright};
 use crate::report::Report;
 use crate::swarm::Swarm;
@@ -44,6 +44,10 @@ fn compare(bench: &Bench, report: &mut Report, kind: &str, service: Service, pee
     )?;
     let lead = series[1].median() / series[0].median();
     let work = format!("Crashing version until fully back, {} {kind}, {}", service.replicas, service.order);
-    report.add(&work, "ms", series).at_least(&format!("{name} ÷ Rollwright"), lead, 3.0);
+    let finding = report.add(&work, "ms", series).at_least(&format!("{name} ÷ Rollwright"), lead, 3.0);
+    finding.note(match service.driver {
+        Driver::Process => CHECK_INTERVAL_NOTE,
+        Driver::Docker => "Both sides watch an instance that they bring back for the monitor period of 1 s.",
+    });
     Ok(())
 }

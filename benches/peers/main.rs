@@ -71,6 +71,12 @@ fn run(options: &Options) -> Result<ExitCode> {
         rows.iter().for_each(|row| println!("{:<18}{}", row.name, row.about));
         return Ok(ExitCode::SUCCESS);
     }
+    // A run can take an hour, so a wrong path is told first.
+    for path in options.markdown.iter().chain(&options.plot) {
+        if !std::path::absolute(path)?.parent().is_some_and(|folder| folder.is_dir()) {
+            return Err(format!("the folder of {} does not exist", path.display()).into());
+        }
+    }
     let sandbox = sandbox::Sandbox::new(options)?;
     let mut reports = Vec::new();
     for row in rows {
