@@ -89,7 +89,11 @@ impl Rollwright {
                 "image": engine::IMAGE,
                 "command": engine::COMMAND,
                 "expose": ["8080"],
-                "healthcheck": {"test": engine::HEALTHCHECK, "interval": "1s"},
+                "healthcheck": {
+                    "test": engine::HEALTHCHECK,
+                    "interval": "1s",
+                    "retries": service.ready_deadline.as_secs(),
+                },
             }),
         };
         web["environment"] = json!(service.environment());

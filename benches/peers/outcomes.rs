@@ -61,10 +61,19 @@ fn compare<Peer: Deployer>(
             report.outcomes.push(Outcome { fault: title.into(), side: side.into(), ..outcome });
             Ok(())
         };
-        turn(ours, &mut Rollwright::new(bench)?)?;
+        turn(ours, &mut start_ours(bench, fault)?)?;
         turn(peer, &mut start_peer()?)?;
     }
     Ok(())
+}
+
+fn start_ours(bench: &Bench, fault: Fault) -> Result<Rollwright> {
+    let ours = Rollwright::new(bench)?;
+    // A machine in no cluster runs everything, with a warning. The peers are clusters of one too.
+    if fault == Fault::CannotBePlaced {
+        ours.run(&["cluster", "init", "--advertise", "127.0.0.1", "--listen", "127.0.0.1"])?;
+    }
+    Ok(ours)
 }
 
 /// Watches until both the user's command and the deployer's record have ended, or time is up.
