@@ -59,6 +59,7 @@ impl Listener {
         }
         let socket = std::net::TcpListener::from(fd);
         socket.set_nonblocking(true)?;
+        rustix::net::sockopt::set_tcp_nodelay(&socket, true)?;
         // An anchor's socket is bound to all of its addresses, and goes by one of them.
         let is_by_name =
             socket.local_addr()?.ip().is_unspecified() && listen.ip.is_some_and(|ip| !ip.is_unspecified());
@@ -80,7 +81,7 @@ impl Listener {
 
 /// There is no await between accepting a connection and handing it over, so an abort loses none.
 async fn accept(socket: Arc<TcpListener>, is_by_name: bool, port: Arc<Port>, lifecycle: Arc<Lifecycle>) {
-    let mut failing = false;
+    let (mut failing, mut inherits_nodelay) = (false, false);
     loop {
         let accepted = if lifecycle.connections.count() < port.settings.connections {
             socket.accept().await
@@ -90,6 +91,11 @@ async fn accept(socket: Arc<TcpListener>, is_by_name: bool, port: Arc<Port>, lif
         match accepted {
             Ok((stream, peer)) => {
                 failing = false;
+                // Only those that were in the queue before we set it on the listener lack it.
+                inherits_nodelay = inherits_nodelay || stream.nodelay().unwrap_or(false);
+                if !inherits_nodelay {
+                    let _ = stream.set_nodelay(true);
+                }
                 let ticket = lifecycle.connections.enter();
                 let (port, lifecycle) = (port.clone(), lifecycle.clone());
                 tokio::spawn(async move {
