@@ -87,7 +87,8 @@ fn assignment(
 ) -> Option<Assignment> {
     let service = &slot.name.service;
     let (prerequisites, is_spread) = order.entry(service.clone()).or_insert_with(|| {
-        let mut nodes = state.slots_of(service).flat_map(Slot::pins).map(|pin| pin.node);
+        let astir = state.slots.astir_of(service).flat_map(Slot::pins).map(|pin| pin.node);
+        let mut nodes = state.slots.at_rest_of(service).map(|(node, ..)| node).chain(astir);
         (
             prerequisites(state, service).into(),
             nodes.next().is_some_and(|first| nodes.any(|node| node != first)),

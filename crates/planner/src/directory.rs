@@ -15,16 +15,25 @@ type Presence = BTreeMap<NodeId, Counts>;
 pub fn listings(state: &StackState, heard: &Heard) -> Listings {
     let (mut trials, mut listings) = (trials(state), Listings::new());
     for name in state.service_names() {
-        let nodes = presence(state, heard, &name);
+        let (slots, is_reviewed) = (&state.slots, heard.is_reviewed(state));
+        let whole = || presence(heard, std::iter::empty(), state.slots_of(&name));
+        let nodes = if is_reviewed {
+            presence(heard, slots.at_rest_of(&name), slots.astir_of(&name))
+        } else {
+            whole()
+        };
+        let held = |slot| hold_until(state, slot);
+        let hold_until = slots.latest_of(&name).filter_map(held).max();
+        if slots.is_checked() {
+            let all_held = state.slots_of(&name).filter_map(held).max();
+            assert_eq!((&nodes, hold_until), (&whole(), all_held), "the slots at rest are listed wrongly");
+        }
         let offers = offers(state, &name, &nodes);
         if offers.is_empty() {
             continue;
         }
-        let listing = Listing {
-            terms: Terms { offers, trial: trials.remove(&name) }.into(),
-            hold_until: state.slots_of(&name).filter_map(|slot| hold_until(state, slot)).max(),
-            nodes,
-        };
+        let listing =
+            Listing { terms: Terms { offers, trial: trials.remove(&name) }.into(), hold_until, nodes };
         listings.insert(name, listing.into());
     }
     listings
@@ -45,13 +54,19 @@ fn offers(state: &StackState, name: &ServiceName, nodes: &Presence) -> BTreeMap<
     revisions.into_iter().filter_map(offer).collect()
 }
 
-fn presence(state: &StackState, heard: &Heard, name: &ServiceName) -> Presence {
+/// Each slot at rest serves.
+fn presence<'a>(
+    heard: &Heard,
+    resting: impl Iterator<Item = (NodeId, RevisionNumber, u32)>,
+    others: impl Iterator<Item = &'a Slot>,
+) -> Presence {
     // A node that the manager has given up on may still be in reach of the others, and is better than none.
     let (mut nodes, mut last_resort) = (Presence::new(), Presence::new());
     let add = |to: &mut Presence, node, revision, ready: u32| {
         *to.entry(node).or_default().entry(revision).or_default() += ready;
     };
-    for slot in state.occupied(name).filter(|slot| !slot.stopped) {
+    resting.for_each(|(node, revision, count)| add(&mut nodes, node, revision, count));
+    for slot in others.filter(|slot| slot.current.is_some() && !slot.stopped) {
         for pin in slot.pins().filter(|pin| !pin.completed && heard.nodes.record(pin.node).is_some()) {
             let to = if heard.nodes.is_down(pin.node) { &mut last_resort } else { &mut nodes };
             add(to, pin.node, pin.revision, 0);

@@ -46,6 +46,10 @@ impl<'a> Journal<'a> {
         if let Change::Slot(slot) = &change {
             self.placer.replace(self.state, self.heard, self.state.slots.get(&slot.name), slot);
         }
+        // What a service asks of a node also depends on the targets.
+        if matches!(&change, Change::Stack(stack) if stack.targets != self.state.stack.targets) {
+            self.placer = Placer::default();
+        }
         self.state.apply(change.clone());
         self.open.push(change);
     }

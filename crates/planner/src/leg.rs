@@ -218,6 +218,15 @@ impl Leg {
         state.slots.due_of(&self.name, |slot| self.wants(slot) && is_due(slot)).into_iter()
     }
 
+    /// Those of them that its canary or its first batch has taken up.
+    pub fn canaries<'a>(&self, state: &'a StackState) -> Vec<(&'a Slot, &'a Move)> {
+        let is_one = |slot: &Slot| {
+            self.wants(slot) && self.own_move(slot).is_some_and(|own| own.kind == MoveKind::Canary)
+        };
+        let slots = state.slots.first_due(&self.name, usize::MAX, is_one, is_one);
+        slots.into_iter().filter_map(|slot| Some((slot, self.own_move(slot)?))).collect()
+    }
+
     pub fn wants(&self, slot: &Slot) -> bool {
         slot.current.is_some() && !self.is_leaving(slot)
     }

@@ -89,7 +89,7 @@ pub use provision::{provision, way_back};
 pub use provisions::Provisions;
 pub use removal::remove;
 pub use rest::catch_up;
-pub use slots::Slots;
+pub use slots::{Slots, slots_visited};
 pub use state::{Change, StackState, Step};
 pub use tidy::revisions_in_use;
 pub use trial::latencies;

@@ -9,7 +9,7 @@ use model::placement::Resources;
 use model::port::{Listen, Transport};
 use model::slot::Slot;
 use model::spec::{Launch, ServiceSpec};
-use model::{NodeId, RevisionNumber, SlotName};
+use model::{NodeId, RevisionNumber, ServiceName, SlotName};
 
 use crate::StackState;
 
@@ -64,6 +64,24 @@ pub fn homes(state: &StackState) -> BTreeMap<SlotName, NodeId> {
 pub(crate) fn holdings(slot: &Slot) -> impl Iterator<Item = (NodeId, RevisionNumber)> {
     let holding = slot.pins().filter(|pin| !pin.completed && slot.completed_pin != Some(pin.id));
     holding.filter(|pin| pin.node != NodeId::NOWHERE).map(|pin| (pin.node, pin.revision))
+}
+
+/// How many of those a service has on each node.
+pub(crate) fn holdings_by_node(state: &StackState, service: &ServiceName) -> BTreeMap<NodeId, u32> {
+    let count = |resting: &mut dyn Iterator<Item = (NodeId, u32)>,
+                 others: &mut dyn Iterator<Item = &Slot>| {
+        let mut counts = BTreeMap::new();
+        let held = others.flat_map(holdings).map(|(node, _)| (node, 1)).chain(resting);
+        held.for_each(|(node, count)| *counts.entry(node).or_default() += count);
+        counts
+    };
+    let mut resting = state.slots.at_rest_of(service).map(|(node, _, count)| (node, count));
+    let counts = count(&mut resting, &mut state.slots.astir_of(service));
+    if state.slots.is_checked() {
+        let whole = count(&mut std::iter::empty(), &mut state.slots_of(service));
+        assert_eq!(counts, whole, "the slots at rest are miscounted");
+    }
+    counts
 }
 
 impl Load {

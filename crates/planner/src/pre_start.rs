@@ -25,7 +25,9 @@ pub(crate) fn is_owed(state: &StackState, leg: &Leg, launch: &Launch) -> bool {
     };
     let alike: BTreeSet<_> = state.revisions.keys().copied().filter(is_alike).collect();
     let is_past_them = |pin: Pin| pin.pre_start != PreStartDuty::Service && alike.contains(&pin.revision);
-    let runs_already = state.occupied(&leg.name).any(|slot| !slot.stopped && slot.pins().any(is_past_them));
+    let runs_already = state
+        .slots
+        .any(&leg.name, |slot| slot.current.is_some() && !slot.stopped && slot.pins().any(is_past_them));
 
     let passed = state.stack.pre_started.get(&leg.name).map_or(&[][..], Vec::as_slice);
     let stays = !leg.kind.changes_revision()
@@ -57,13 +59,14 @@ impl Gate {
         if owed.is_empty() {
             return Self { owed, at_work: Vec::new() };
         }
-        let is_at_work = |slot: &&Slot| {
+        let is_at_work = |slot: &Slot| {
             let is_starting =
                 !leg.is_leaving(slot) && leg.own_move(slot).is_some_and(|m| m.state == MoveState::Starting);
             let is_at_step = matches!(heard.hook_at_hand(slot), Some(HookName::PreStart(_)));
             (has_duty(slot) && (is_starting || heard.owes_hook(slot))) || (is_at_step && heard.is_busy(slot))
         };
-        Self { owed, at_work: state.slots_of(&leg.name).filter(is_at_work).map(|s| s.name.clone()).collect() }
+        let at_work = state.slots.due_of(&leg.name, is_at_work).into_iter().map(|slot| slot.name.clone());
+        Self { owed, at_work: at_work.collect() }
     }
 
     /// Whether no slot has to wait at it.

@@ -17,8 +17,7 @@ pub(crate) struct Queue {
 impl Queue {
     /// The slots that need a move, up to the `most`th that is at rest.
     pub fn of(state: &StackState, heard: &Heard, leg: &Leg, most: usize) -> Self {
-        let may_need_move =
-            |slot: &Slot| leg.own_move(slot).is_none() && leg.kind != RolloutKind::Start && !leg.keeps(slot);
+        let may_need_move = |slot: &Slot| leg.may_need_move(slot);
         let needs_move = |slot: &Slot| slot.current.is_some() && leg.needs_move(heard, slot);
         let mut slots = ranked(heard, leg, state.slots.first_due(&leg.name, most, may_need_move, needs_move));
         let mut resting = (1..).zip(&slots).filter(|(_, name)| !state.slots.names_astir().contains(name));
@@ -49,6 +48,21 @@ fn ranked(heard: &Heard, leg: &Leg, mut slots: Vec<&Slot>) -> Vec<SlotName> {
 }
 
 impl Leg {
+    /// Whether some slot needs a move, of those for which `is_one` holds. It must treat a group at rest alike.
+    pub fn has_queued(&self, state: &StackState, heard: &Heard, is_one: impl Fn(&Slot) -> bool) -> bool {
+        let may_be = |slot: &Slot| self.may_need_move(slot) && is_one(slot);
+        let is = |slot: &Slot| slot.current.is_some() && is_one(slot) && self.needs_move(heard, slot);
+        match heard.is_reviewed(state) {
+            true => !state.slots.first_due(&self.name, 1, may_be, is).is_empty(),
+            false => state.slots_of(&self.name).any(is),
+        }
+    }
+
+    /// For a slot at rest.
+    fn may_need_move(&self, slot: &Slot) -> bool {
+        self.own_move(slot).is_none() && self.kind != RolloutKind::Start && !self.keeps(slot)
+    }
+
     /// Whether an update or a rollback has nothing against the slot's revision.
     fn keeps(&self, slot: &Slot) -> bool {
         self.kind.changes_revision()

@@ -9,12 +9,16 @@ use crate::leg::Leg;
 
 /// [`Launch::reloads_into`], without its copy of the launch where the answer is plain.
 pub(crate) fn goes_on_under(old: &Launch, new: &Launch) -> bool {
-    if old.hooks.is_empty()
-        && new.hooks.is_empty()
-        && old.files() == new.files()
-        && old.clients == new.clients
-    {
-        return old == new;
+    if std::ptr::eq(old, new) {
+        return true;
+    }
+    if old.files() == new.files() {
+        if old.driver != new.driver {
+            return false;
+        }
+        if old.hooks == new.hooks && old.clients == new.clients {
+            return old == new;
+        }
     }
     old.code() == new.code() && old.environment == new.environment && old.reloads_into(new)
 }

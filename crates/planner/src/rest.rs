@@ -112,7 +112,7 @@ impl Heard {
             .filter(|_| review.number == self.reviews && Arc::ptr_eq(&review.nodes, &self.nodes))
     }
 
-    fn is_reviewed(&self, state: &StackState) -> bool {
+    pub(crate) fn is_reviewed(&self, state: &StackState) -> bool {
         self.news_for(state).is_some_and(BTreeSet::is_empty)
     }
 

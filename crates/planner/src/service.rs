@@ -81,9 +81,8 @@ fn canary_is_over(journal: &mut Journal, leg: &Leg) -> bool {
 /// stands or none is left.
 fn first_batch_is_over(journal: &mut Journal, leg: &Leg) -> bool {
     let (mut members, mut last_ready) = (0, None);
-    for (slot, own) in leg.wanted(journal.state).filter_map(|slot| Some((slot, leg.own_move(slot)?))) {
+    for (slot, own) in leg.canaries(journal.state) {
         match own.state {
-            _ if own.kind != MoveKind::Canary => continue,
             MoveState::Failed(_) => continue,
             _ if journal.heard.unheard(slot).is_some() => return false,
             MoveState::Starting => return false,
@@ -93,7 +92,7 @@ fn first_batch_is_over(journal: &mut Journal, leg: &Leg) -> bool {
         members += 1;
     }
     if members == 0 {
-        return !leg.wanted(journal.state).any(|slot| leg.needs_move(journal.heard, slot));
+        return !leg.has_queued(journal.state, journal.heard, |_| true);
     }
     if let Some(from) = last_ready.map(|ready_at| leg.monitored_from(journal.heard, ready_at)) {
         if !journal.has_passed(from, leg.policy.monitor) {
@@ -111,8 +110,9 @@ fn take_up_next(journal: &mut Journal, leg: &Leg, phase: Phase, began_at: Timest
     let heard = journal.heard;
     let mut room = Members::of(journal.state, heard, leg).map(|members| members.room);
     let gate = Gate::new(journal.state, heard, leg);
-    // Unless one can be passed over, each slot at rest takes a place or ends the loop.
-    let is_plain = room.is_none() && gate.is_open() && !leg.is_global();
+    // Unless one can be passed over, each slot at rest takes a place or ends the loop. If a step has no room
+    // for one, it has none for those behind it.
+    let is_plain = gate.is_open() && !leg.is_global();
     let most = if is_plain { leg.parallelism().saturating_add(1) } else { usize::MAX };
     let queue = Queue::of(journal.state, heard, leg, most);
     if queue.slots.is_empty() {
@@ -191,7 +191,7 @@ fn take_up_next(journal: &mut Journal, leg: &Leg, phase: Phase, began_at: Timest
             return true;
         }
     }
-    debug_assert!(!queue.is_cut, "the queue was cut too short");
+    debug_assert!(!queue.is_cut || room == Some(0), "the queue was cut too short");
     pending || queue.is_cut
 }
 
@@ -218,7 +218,11 @@ fn places_taken(journal: &mut Journal, leg: &Leg, stays: bool) -> (usize, Option
         (is_recent || slot.is_relocating()) && leg.wants(slot) && heard.unheard(slot).is_none()
     };
     let slots = match stays {
-        true => leg.wanted(state).collect(),
+        true => {
+            let has_moved =
+                |slot: &Slot| leg.wants(slot) && (leg.own_move(slot).is_some() || slot.is_relocating());
+            state.slots.first_due(&leg.name, usize::MAX, has_moved, has_moved)
+        }
         false => state.slots.due_since(&leg.name, since, may_hold_one),
     };
     for slot in slots {

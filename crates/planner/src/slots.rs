@@ -3,18 +3,33 @@
 //! [`crate::rest`] says which those are. The index is never stored: a slot that is written or loaded is *astir*
 //! until a review finds otherwise. Under debug assertions each short cut is held against the full walk.
 
+use std::cell::Cell;
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 use std::ops::Deref;
 
 use model::rollout::Direction;
-use model::slot::{MoveState, Slot};
+use model::slot::{MoveKind, MoveState, Slot};
 use model::{NodeId, RevisionNumber, RolloutId, ServiceName, SlotName, SlotNumber, Timestamp};
 
 use crate::rest::Review;
 
 /// Beyond so many slots, the checks would make a debug build too slow to try a large stack with.
 const CHECKED_UP_TO: usize = 1_000;
+
+thread_local!(static VISITS: Cell<u64> = const { Cell::new(0) });
+
+/// How many slots this thread has walked over, so that a test can count work. Only debug builds count.
+pub fn slots_visited() -> u64 {
+    VISITS.get()
+}
+
+fn visit<T>(slot: T) -> T {
+    if cfg!(debug_assertions) {
+        VISITS.set(VISITS.get() + 1);
+    }
+    slot
+}
 
 #[derive(Clone, Default)]
 pub struct Slots {
@@ -25,12 +40,14 @@ pub struct Slots {
     pub(crate) review: Option<Review>,
 }
 
-/// Slots at rest with the same revision and the same last rollout.
+/// Slots at rest with the same revision, and the same rollout and kind of last move.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 struct Group {
     revision: RevisionNumber,
     rollout: RolloutId,
     went_back: bool,
+    is_canary: bool,
+    is_replacement: bool,
 }
 
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -38,24 +55,39 @@ struct Resting {
     groups: BTreeMap<Group, BTreeSet<SlotNumber>>,
     counts: BTreeMap<(NodeId, RevisionNumber), u32>,
     by_ready_at: BTreeSet<(Timestamp, SlotNumber)>,
+    by_since: BTreeSet<(Group, Timestamp, SlotNumber)>,
     resumed_at: BTreeMap<SlotNumber, Timestamp>,
     by_resumed_at: BTreeSet<(Timestamp, SlotNumber)>,
 }
 
+struct Filing {
+    group: Group,
+    node: NodeId,
+    since: Timestamp,
+    ready_at: Timestamp,
+}
+
 /// `None` unless the slot has a pin and its last move is complete.
-fn filing(slot: &Slot) -> Option<(Group, NodeId, Timestamp)> {
+fn filing(slot: &Slot) -> Option<Filing> {
     let (pin, own) = (slot.current?, slot.last_move.as_ref()?);
     let MoveState::Complete { ready_at } = own.state else { return None };
-    let went_back = own.direction == Direction::Back;
-    Some((Group { revision: pin.revision, rollout: own.rollout, went_back }, pin.node, ready_at))
+    let group = Group {
+        revision: pin.revision,
+        rollout: own.rollout,
+        went_back: own.direction == Direction::Back,
+        is_canary: own.kind == MoveKind::Canary,
+        is_replacement: own.kind == MoveKind::Replace,
+    };
+    Some(Filing { group, node: pin.node, since: own.since, ready_at })
 }
 
 fn file(all: &mut BTreeMap<ServiceName, Resting>, slot: &Slot, resumed_at: Option<Timestamp>) {
-    let Some((group, node, ready_at)) = filing(slot) else { return };
+    let Some(Filing { group, node, since, ready_at }) = filing(slot) else { return };
     let (resting, number) = (all.entry(slot.name.service.clone()).or_default(), slot.name.number);
     resting.groups.entry(group).or_default().insert(number);
     *resting.counts.entry((node, group.revision)).or_default() += 1;
     resting.by_ready_at.insert((ready_at, number));
+    resting.by_since.insert((group, since, number));
     resting.resumed_at.extend(resumed_at.map(|at| (number, at)));
     resting.by_resumed_at.extend(resumed_at.map(|at| (at, number)));
 }
@@ -71,18 +103,24 @@ impl Slots {
         self.all.remove(name);
     }
 
+    /// It stands in for the map's, so that such a walk is counted.
+    pub fn values(&self) -> impl Iterator<Item = &Slot> + Clone {
+        self.all.values().map(visit)
+    }
+
     pub(crate) fn stir(&mut self, name: &SlotName) {
-        if !self.astir.insert(name.clone()) {
+        if !self.astir.insert(visit(name).clone()) {
             return;
         }
         let filed = self.all.get(name).and_then(filing).zip(self.resting.get_mut(&name.service));
-        let Some(((group, node, ready_at), resting)) = filed else { return };
+        let Some((Filing { group, node, since, ready_at }, resting)) = filed else { return };
         if resting.groups.get_mut(&group).is_some_and(|all| all.remove(&name.number) && all.is_empty()) {
             resting.groups.remove(&group);
         }
         let others = resting.counts.remove(&(node, group.revision)).map(|count| count - 1);
         resting.counts.extend(others.filter(|&count| count > 0).map(|count| ((node, group.revision), count)));
         resting.by_ready_at.remove(&(ready_at, name.number));
+        resting.by_since.remove(&(group, since, name.number));
         if let Some(at) = resting.resumed_at.remove(&name.number) {
             resting.by_resumed_at.remove(&(at, name.number));
         }
@@ -117,19 +155,19 @@ impl Slots {
     }
 
     pub(crate) fn astir(&self) -> impl Iterator<Item = &Slot> {
-        self.astir.iter().filter_map(|name| self.all.get(name))
+        self.astir.iter().filter_map(|name| self.all.get(name)).map(visit)
     }
 
-    fn astir_of(&self, service: &ServiceName) -> impl Iterator<Item = &Slot> + use<'_> {
-        self.astir.range(names_of(service)).filter_map(|name| self.all.get(name))
+    pub(crate) fn astir_of(&self, service: &ServiceName) -> impl Iterator<Item = &Slot> + use<'_> {
+        self.astir.range(names_of(service)).filter_map(|name| self.all.get(name)).map(visit)
     }
 
     pub(crate) fn of(&self, service: &ServiceName) -> impl Iterator<Item = &Slot> + use<'_> {
-        self.all.range(names_of(service)).map(|(_, slot)| slot)
+        self.all.range(names_of(service)).map(|(_, slot)| visit(slot))
     }
 
     fn numbered(&self, service: &ServiceName, number: SlotNumber) -> Option<&Slot> {
-        self.all.get(&SlotName { service: service.clone(), number })
+        self.all.get(&SlotName { service: service.clone(), number }).map(visit)
     }
 
     /// Each service, node and revision of the slots at rest, with how many there are.
@@ -137,6 +175,35 @@ impl Slots {
         self.resting.iter().flat_map(|(service, resting)| {
             resting.counts.iter().map(move |(&(node, revision), &count)| (service, node, revision, count))
         })
+    }
+
+    /// The same for one service.
+    pub(crate) fn at_rest_of(
+        &self,
+        service: &ServiceName,
+    ) -> impl Iterator<Item = (NodeId, RevisionNumber, u32)> + use<'_> {
+        let counts = self.resting.get(service).into_iter().flat_map(|resting| &resting.counts);
+        counts.map(|(&(node, revision), &count)| (node, revision, count))
+    }
+
+    /// A service's slots that are astir, and of each group at rest the one whose move began last.
+    pub(crate) fn latest_of(&self, service: &ServiceName) -> impl Iterator<Item = &Slot> {
+        let lasts = self.resting.get(service).into_iter().flat_map(move |resting| {
+            resting.groups.keys().filter_map(move |&group| {
+                let end = (group, Timestamp(u64::MAX), SlotNumber(u32::MAX));
+                self.numbered(service, resting.by_since.range(..=end).next_back()?.2)
+            })
+        });
+        lasts.chain(self.astir_of(service))
+    }
+
+    /// Over a service's slots. `is_so` must be the same for all of a group at rest.
+    pub(crate) fn any(&self, service: &ServiceName, is_so: impl Fn(&Slot) -> bool) -> bool {
+        let found = self.latest_of(service).any(&is_so);
+        if self.is_checked() {
+            assert_eq!(found, self.of(service).any(is_so), "a group at rest is not alike");
+        }
+        found
     }
 
     /// The slots that are astir, and one for each service, revision and last rollout of the others.

@@ -9,7 +9,7 @@ use model::{NodeId, SlotName, SlotNumber};
 
 use crate::journal::Journal;
 use crate::leg::Leg;
-use crate::load::holdings;
+use crate::load::{holdings, holdings_by_node};
 use crate::place::{Wish, is_stateful, meets};
 use crate::upkeep::global;
 use crate::{Heard, StackState};
@@ -51,6 +51,11 @@ impl Leg {
     /// The slots that a lower `max_replicas_per_node` leaves no place on their nodes.
     pub fn find_over_cap(&self, state: &StackState) -> BTreeSet<SlotNumber> {
         let Some(most) = self.spec.placement.max_per_node else { return BTreeSet::new() };
+        let is_earlier = |slot: &Slot| slot.pins().any(|pin| !self.has_same_placement(pin.revision));
+        let is_crowded = || holdings_by_node(state, &self.name).into_values().any(|count| count > most);
+        if !state.slots.any(&self.name, is_earlier) || !is_crowded() {
+            return BTreeSet::new();
+        }
         let pins =
             self.wanted(state).flat_map(|slot| holdings(slot).take(1).map(|on| (slot.name.number, on)));
         let (mut counts, mut over) = (BTreeMap::new(), BTreeSet::new());

@@ -10,6 +10,7 @@ mod checks;
 pub mod cluster;
 mod file;
 mod hook_driver;
+pub mod large;
 mod link;
 mod machine;
 mod manager;

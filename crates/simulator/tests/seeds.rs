@@ -1,12 +1,16 @@
-//! `ROLLWRIGHT_SEED=N` replays one seed with its trace. `ROLLWRIGHT_SEEDS=N` runs the first N.
+//! `ROLLWRIGHT_SEED=N` replays one seed with its trace. `ROLLWRIGHT_SEEDS=N` runs N, from `ROLLWRIGHT_FIRST_SEED`.
 
-use std::panic::{catch_unwind, resume_unwind};
+use std::any::Any;
+use std::collections::BTreeMap;
+use std::panic::catch_unwind;
+use std::sync::Mutex;
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::thread;
 
 use model::event::EventKind::{
     self, CanaryFailed, CanaryHeld, CanaryPassed, CanaryPromoted, CanaryUnproven, SlotFailed, SlotMoved,
 };
-use model::rollout::RolloutState::{Failed, Paused, RolledBack, Succeeded, Superseded};
+use model::rollout::RolloutState::{self, Failed, Paused, RolledBack, Succeeded, Superseded};
 use rollwright_simulator::cluster;
 use rollwright_simulator::seeded::{self, Seen};
 
@@ -14,59 +18,88 @@ type Run = fn(u64, bool) -> Seen;
 
 const SEEDS: u64 = 3_000;
 const CLUSTER_SEEDS: u64 = 400;
-/// Enough to see whether failures have one cause or several.
-const FAILURES_PER_THREAD: usize = 10;
+/// Enough to see whether failures have one cause or several. A run of a stated length goes on regardless.
+const FAILURES: usize = 20;
+const PROGRESS_EVERY: u64 = 10_000;
+const OUTCOMES: [RolloutState; 5] = [Succeeded, RolledBack, Failed, Paused, Superseded];
 
 fn setting(name: &str) -> Option<u64> {
     let text = std::env::var(name).ok()?;
     Some(text.parse().unwrap_or_else(|_| panic!("{name} must be a number, not {text:?}")))
 }
 
-/// Returns what was seen, and the seeds that failed.
-fn run_share(run: Run, test: &str, seeds: impl Iterator<Item = u64>) -> (Vec<Seen>, Vec<u64>) {
-    let (mut runs, mut failed) = (Vec::new(), Vec::new());
-    for seed in seeds {
-        match catch_unwind(|| run(seed, false)) {
-            Ok(seen) => runs.push(seen),
-            Err(_) => {
-                eprintln!(
-                    "replay: ROLLWRIGHT_SEED={seed} cargo test -p rollwright-simulator --test seeds -- --nocapture {test}"
-                );
-                failed.push(seed);
-            }
-        }
-        if failed.len() == FAILURES_PER_THREAD {
-            break;
-        }
-    }
-    (runs, failed)
+#[derive(Default)]
+struct Tally {
+    runs: u64,
+    /// Rollouts for each of [`OUTCOMES`], and seeds for each event that is looked for.
+    covered: BTreeMap<String, u64>,
+    /// The first line of each seed's panic.
+    failures: BTreeMap<u64, String>,
 }
 
-/// Seeds that stopped reaching an outcome or one of these events would pass while testing little.
-fn run_all(run: Run, test: &'static str, usual_count: u64, events: &[EventKind]) {
+impl Tally {
+    fn cover(&mut self, seen: &Seen, events: &[EventKind]) {
+        for state in OUTCOMES {
+            let rollouts = seen.outcomes.iter().filter(|&&outcome| outcome == state).count();
+            *self.covered.entry(format!("rollouts that were {state}")).or_default() += rollouts as u64;
+        }
+        for kind in events {
+            *self.covered.entry(format!("seeds with {kind:?}")).or_default() +=
+                u64::from(seen.events.contains(kind));
+        }
+    }
+}
+
+fn first_line(panic: &(dyn Any + Send)) -> String {
+    let text = panic.downcast_ref::<String>().map(String::as_str).or(panic.downcast_ref::<&str>().copied());
+    text.and_then(|text| text.lines().next()).unwrap_or_default().to_owned()
+}
+
+fn run_all(run: Run, test: &str, usual_count: u64, events: &[EventKind]) {
     if let Some(seed) = setting("ROLLWRIGHT_SEED") {
         run(seed, true);
         return;
     }
-    let count = setting("ROLLWRIGHT_SEEDS").unwrap_or(usual_count);
+    let (first, asked) = (setting("ROLLWRIGHT_FIRST_SEED").unwrap_or(0), setting("ROLLWRIGHT_SEEDS"));
+    let count = asked.unwrap_or(usual_count);
+    let (taken, tally) = (AtomicU64::new(0), Mutex::new(Tally::default()));
+    let work = || {
+        let indexes = std::iter::repeat_with(|| taken.fetch_add(1, Ordering::Relaxed));
+        for seed in indexes.take_while(|&index| index < count).map(|index| first.wrapping_add(index)) {
+            let result = catch_unwind(|| run(seed, false));
+            let mut tally = tally.lock().expect("no seed runs under the lock");
+            match result {
+                Ok(seen) => tally.cover(&seen, events),
+                Err(panic) => {
+                    // At once too, so that a run which is cut short has told what it found.
+                    println!("{test}: seed {seed} failed");
+                    tally.failures.insert(seed, first_line(&*panic));
+                }
+            }
+            tally.runs += 1;
+            if tally.runs.is_multiple_of(PROGRESS_EVERY) {
+                println!("{test}: {} of {count} run, {} failed", tally.runs, tally.failures.len());
+            }
+            if asked.is_none() && tally.failures.len() >= FAILURES {
+                break;
+            }
+        }
+    };
     let threads = thread::available_parallelism().map_or(1, usize::from);
-    let shares: Vec<_> = (0..threads as u64)
-        .map(|first| thread::spawn(move || run_share(run, test, (first..count).step_by(threads))))
-        .collect();
-    let (runs, failed): (Vec<_>, Vec<_>) =
-        shares.into_iter().map(|share| share.join().unwrap_or_else(|panic| resume_unwind(panic))).unzip();
-    assert_eq!(failed.concat(), [0; 0], "these seeds failed");
+    thread::scope(|scope| (0..threads).for_each(|_| drop(scope.spawn(work))));
 
-    let runs = || runs.iter().flatten();
-    for state in [Succeeded, RolledBack, Failed, Paused, Superseded] {
-        let seen = runs().flat_map(|run| &run.outcomes).filter(|&&outcome| outcome == state).count() as u64;
-        println!("{state}: {seen}");
-        assert!(seen >= count / 100, "only {seen} rollouts were {state}");
-    }
-    for kind in events {
-        let seen = runs().filter(|run| run.events.contains(kind)).count() as u64;
-        println!("{kind:?}: {seen}");
-        assert!(seen >= count / 100, "only {seen} seeds had {kind:?}");
+    let Tally { runs, covered, failures } = tally.into_inner().expect("no seed runs under the lock");
+    failures.iter().for_each(|(seed, why)| println!("seed {seed}: {why}"));
+    assert!(
+        failures.is_empty(),
+        "{} of {runs} seeds failed; replay one with\n\
+         ROLLWRIGHT_SEED=N cargo test -p rollwright-simulator --test seeds -- --nocapture {test}",
+        failures.len()
+    );
+    // Seeds that stopped reaching an outcome or one of these events would pass while testing little.
+    for (what, seen) in covered {
+        println!("{test}: {seen} {what}");
+        assert!(seen >= count / 100, "there were only {seen} {what}");
     }
 }
 
@@ -81,8 +114,19 @@ fn every_cluster_keeps_the_rules_and_converges_once_faults_stop() {
     run_all(cluster::seeded::run, "every_cluster", CLUSTER_SEEDS, &[SlotMoved, SlotFailed]);
 }
 
-/// It comes after the seeds that every run takes.
+// The seeds below have failed, and come after those that every run takes.
+
 #[test]
 fn a_removed_nodes_global_slot_stays_until_the_rollout_has_ended() {
     assert!(!cluster::seeded::run(3218, false).outcomes.is_empty());
+}
+
+#[test]
+fn a_drain_keeps_to_the_cap_that_a_rollout_is_bringing_in() {
+    assert!(!cluster::seeded::run(3111, false).outcomes.is_empty());
+}
+
+#[test]
+fn a_rollback_lifts_that_cap_in_the_same_pass() {
+    assert!(!cluster::seeded::run(2263, false).outcomes.is_empty());
 }

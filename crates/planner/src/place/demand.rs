@@ -108,13 +108,16 @@ impl Demand {
             of_guests
                 .extend(guest.placement.constraints.iter().filter(|_| !spec.placement.is_global).cloned());
         }
+        // An instance with the target's launch is not replaced, so no later move would mend a node that it crowds.
+        let target = state.current_service(service).filter(|target| target.launch == spec.launch);
+        let caps = [Some(spec), target].into_iter().filter_map(|spec| spec?.placement.max_per_node);
         Some(Self {
             service: service.clone(),
             revision,
             placement: spec.placement.clone(),
             guests: group.into_iter().skip(1).cloned().collect(),
             of_guests,
-            most_per_node: spec.launch.exclusive_because().map(|_| 1).or(spec.placement.max_per_node),
+            most_per_node: spec.launch.exclusive_because().map(|_| 1).or(caps.min()),
             claims: claims(&spec.launch),
             spread: None,
             refusal: None,

@@ -13,7 +13,7 @@ pub use demand::candidates;
 pub(crate) use demand::{binding, host_of, hosts, is_stateful, meets};
 pub(crate) use foresee::foresee;
 
-use crate::load::holdings;
+use crate::load::{holdings, holdings_by_node};
 use crate::{Heard, Load, StackState};
 use demand::{Demand, Misfit};
 use spread::Spread;
@@ -167,12 +167,7 @@ impl Placer {
         look: impl FnOnce(&mut Self) -> T,
     ) -> T {
         self.load.get_or_insert_with(|| crate::load(state));
-        self.counts.get_or_insert_with(|| {
-            let mut counts = BTreeMap::new();
-            let held = state.slots_of(&wish.slot.name.service).flat_map(holdings);
-            held.for_each(|(node, _)| *counts.entry(node).or_default() += 1);
-            counts
-        });
+        self.counts.get_or_insert_with(|| holdings_by_node(state, &wish.slot.name.service));
         let Some(stored) = state.slots.get(&wish.slot.name) else { return look(self) };
         let rest = Slot { current: wish.beside, ..Slot::vacant(stored.name.clone()) };
         self.swap(state, heard, Some(stored), &rest);

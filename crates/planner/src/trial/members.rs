@@ -3,7 +3,7 @@
 use model::SlotNumber;
 use model::Timestamp;
 use model::course::{Standing, TrialRecord};
-use model::slot::{MoveKind, MoveState, Slot};
+use model::slot::{Move, MoveState, Slot};
 
 use crate::leg::Leg;
 use crate::{Heard, StackState};
@@ -40,15 +40,15 @@ impl Members {
 
     /// A member whose failure the file tolerates is made up again, while there is a slot left for that.
     pub(super) fn count(state: &StackState, heard: &Heard, leg: &Leg, wanted: u32) -> Self {
-        let mut members = Self::default();
-        let (mut on_target, mut is_starting, mut joins, mut last_ready) = (0, false, false, None);
-        for slot in leg.wanted(state).filter(|slot| !leg.has_failed(slot)) {
-            let is_there = !slot.stopped && !Self::takes_room(leg, slot);
-            let is_queued = leg.needs_move(heard, slot);
-            on_target += u32::from(is_there);
-            members.has_queue |= is_queued;
-            joins |= is_there && is_queued;
-            let Some(own) = leg.own_move(slot).filter(|own| own.kind == MoveKind::Canary) else { continue };
+        let is_there = |slot: &Slot| {
+            leg.wants(slot) && !leg.has_failed(slot) && !slot.stopped && !Self::takes_room(leg, slot)
+        };
+        let on_target = state.slots.sum(&leg.name, |slot| is_there(slot).into());
+        let on_target = u32::try_from(on_target).unwrap_or(u32::MAX);
+        let joins = leg.has_queued(state, heard, is_there);
+        let mut members = Self { has_queue: leg.has_queued(state, heard, |_| true), ..Self::default() };
+        let (mut is_starting, mut last_ready) = (false, None);
+        for (slot, own) in leg.canaries(state).into_iter().filter(|(slot, _)| !leg.has_failed(slot)) {
             members.count += 1;
             members.is_unheard |= heard.unheard(slot).is_some();
             match own.state {
@@ -76,16 +76,16 @@ pub(crate) fn has_no_members(state: &StackState, heard: &Heard, leg: &Leg) -> bo
 
 /// By the latest report, which the stored moves may not have caught up with.
 pub(super) fn are_up(state: &StackState, heard: &Heard, leg: &Leg) -> bool {
-    let is_sound = |slot: &Slot| match (leg.own_move(slot), slot.current) {
-        (Some(own), Some(pin)) if own.kind == MoveKind::Canary && !leg.has_failed(slot) => {
+    let is_sound = |(slot, own): (&Slot, &Move)| match slot.current {
+        Some(pin) if !leg.has_failed(slot) => {
             heard.is_up(slot, pin) && heard.latest(slot, pin).is_none_or(|i| i.attempt == own.attempt)
         }
         _ => true,
     };
-    leg.wanted(state).all(is_sound)
+    leg.canaries(state).into_iter().all(is_sound)
 }
 
 pub(super) fn has_baseline(state: &StackState, record: &TrialRecord) -> bool {
-    let mut pins = state.slots_of(&record.id.service).filter(|slot| !slot.stopped).flat_map(Slot::pins);
-    pins.any(|pin| !record.revisions.contains(&pin.revision))
+    let is_old = |slot: &Slot| slot.pins().any(|pin| !record.revisions.contains(&pin.revision));
+    state.slots.any(&record.id.service, |slot| !slot.stopped && is_old(slot))
 }

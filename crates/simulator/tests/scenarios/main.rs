@@ -1,5 +1,6 @@
 //! One behaviour each, on the real planner and resolver. The world checks its own rules meanwhile.
 
+mod breaks;
 mod commands;
 mod containers;
 mod crashes;
@@ -21,6 +22,7 @@ mod restarts;
 mod rollbacks;
 mod run_state;
 mod scaling;
+mod sizes;
 mod stacks;
 mod steering;
 mod steps;
