@@ -68,7 +68,7 @@ fn main() -> ExitCode {
 fn run(options: &Options) -> Result<ExitCode> {
     let rows = options.rows()?;
     if options.list {
-        rows.iter().for_each(|row| println!("{:<18}{}", row.name, row.about));
+        rows.iter().for_each(|row| println!("{:<20} {}", row.name, row.about));
         return Ok(ExitCode::SUCCESS);
     }
     // A run can take an hour, so a wrong path is told first.

@@ -1,4 +1,4 @@
-//! Nomad as one durable server and client, which runs the app with `raw_exec`.
+//! Nomad with one server, whose state is on disk, and one client, which runs the app with `raw_exec`.
 
 use std::net::{SocketAddr, TcpStream};
 use std::path::{Path, PathBuf};
@@ -19,6 +19,8 @@ pub const CHECK_INTERVAL_NOTE: &str = "Most of the lead over Nomad comes from it
     at most once a second, while Rollwright probes at once.";
 
 const API_PORT: u16 = 4646;
+/// The API of a server that runs apart.
+const SERVER_PORT: u16 = 4656;
 
 const CONFIG: &str = r#"
 bind_addr = "127.0.0.1"
@@ -36,11 +38,9 @@ consul {
   client_auto_join = false
 }
 server {
-  enabled = true
   bootstrap_expect = 1
 }
 client {
-  enabled = true
   network_interface = "lo"
   cpu_total_compute = 10000
   # Otherwise it collects ended allocations in the middle of a roll.
@@ -59,7 +59,9 @@ plugin "raw_exec" {
 "#;
 
 pub struct Nomad {
+    client: Option<Server>,
     agent: Server,
+    role: Role,
     app: PathBuf,
     folder: PathBuf,
     /// Nomad numbers a job's versions from 0.
@@ -81,28 +83,61 @@ fn nomad(folder: &Path) -> Result<Command> {
     Ok(command)
 }
 
-fn start_agent(folder: &Path) -> Result<Server> {
+#[derive(Clone, Copy, PartialEq)]
+enum Role {
+    Both,
+    Server,
+    Client,
+}
+
+fn start_agent(folder: &Path, role: Role) -> Result<Server> {
+    let (name, options) = match role {
+        Role::Both => ("agent", "-server -client"),
+        Role::Server => ("server", "-server -config=server.hcl"),
+        Role::Client => ("client", "-client -servers=127.0.0.1:4647"),
+    };
     let mut command = nomad(folder)?;
-    command.args(["agent", "-config=agent.hcl", "-data-dir"]).arg(folder.join("data"));
-    let mut agent = Server::start(&mut command, &folder.join("agent.log"))?;
+    command.args(["agent", "-config=agent.hcl", "-data-dir"]).arg(folder.join(name)).args(options.split(' '));
+    let mut agent = Server::start(&mut command, &folder.join(format!("{name}.log")))?;
     agent.wait_until("Nomad has a leader", || {
-        Ok(call("GET /v1/status/leader?stale", "").is_ok_and(|leader| leader != ""))
+        Ok(match role {
+            Role::Server => call_at(SERVER_PORT, "GET /v1/operator/keyring/keys", "")
+                .is_ok_and(|keys| items(&keys).count() > 0),
+            _ => call("GET /v1/status/leader?stale", "").is_ok_and(|leader| leader != ""),
+        })
     })?;
     Ok(agent)
 }
 
 fn call(request: &str, body: &str) -> Result<Value> {
-    let stream = TcpStream::connect(loopback(API_PORT))?;
+    call_at(API_PORT, request, body)
+}
+
+fn call_at(port: u16, request: &str, body: &str) -> Result<Value> {
+    let stream = TcpStream::connect(loopback(port))?;
     stream.set_read_timeout(Some(http::TIMEOUT))?;
     http::call(stream, request, body)
 }
 
 impl Nomad {
+    /// Server and client in one process, which is the smallest and the quickest to start.
     pub fn start(bench: &Bench) -> Result<Self> {
+        Self::start_as(bench, Role::Both)
+    }
+
+    /// For killing the server. A client that restarts with it is refused, and then stops its healthy tasks.
+    pub fn start_apart(bench: &Bench) -> Result<Self> {
+        Self::start_as(bench, Role::Server)
+    }
+
+    fn start_as(bench: &Bench, role: Role) -> Result<Self> {
         let folder = bench.folder("nomad")?;
         cgroups::expect(bench, &["nomad", "nomad.slice"])?;
         fs::write(folder.join("agent.hcl"), CONFIG)?;
-        Ok(Self { agent: start_agent(&folder)?, app: bench.app.clone(), folder, submitted: 0 })
+        fs::write(folder.join("server.hcl"), format!("ports {{ http = {SERVER_PORT} }}"))?;
+        let agent = start_agent(&folder, role)?;
+        let client = (role == Role::Server).then(|| start_agent(&folder, Role::Client)).transpose()?;
+        Ok(Self { client, agent, role, app: bench.app.clone(), folder, submitted: 0 })
     }
 
     pub fn submit(&mut self, service: &Service) -> Result<()> {
@@ -214,7 +249,7 @@ impl Deployer for Nomad {
 
     fn kill_daemon(&mut self) -> Result<()> {
         self.agent.kill()?;
-        self.agent = start_agent(&self.folder)?;
+        self.agent = start_agent(&self.folder, self.role)?;
         Ok(())
     }
 }
@@ -223,6 +258,11 @@ impl Drop for Nomad {
     /// Tasks outlive the agent, and would run on through the next side's turn.
     fn drop(&mut self) {
         let _ = call("DELETE /v1/job/web?purge=true", "");
-        let _ = holds_within(http::TIMEOUT, || Ok(census::versions()?.is_empty() && self.pids()?.len() <= 1));
+        let agents = 1 + usize::from(self.client.is_some());
+        let _ =
+            holds_within(
+                http::TIMEOUT,
+                || Ok(census::versions()?.is_empty() && self.pids()?.len() <= agents),
+            );
     }
 }

@@ -18,7 +18,9 @@ pub const PROCESSES: Row = Row {
     name: "outcomes-processes",
     about: "what five bad updates of processes come to, beside Nomad",
     run: |bench, report| {
-        compare(bench, report, Driver::Process, ["Rollwright, processes", "Nomad"], || Nomad::start(bench))
+        compare(bench, report, Driver::Process, ["Rollwright, processes", "Nomad"], || {
+            Nomad::start_apart(bench)
+        })
     },
 };
 
