@@ -101,7 +101,7 @@ fn start_trial(ours: &Rollwright, port: u16, mode: Mode) -> Result<Vec<u16>> {
             "command": ["sh", "-c", start.replace('$', "$$"), folder, "$$PORT"],
             "environment": {"VERSION": version},
             "ports": [published],
-            "deploy": {"replicas": 2, "update_config": {"monitor": "0s"}},
+            "deploy": {"replicas": 1, "update_config": {"monitor": "0s"}},
             "x-rollwright": {
                 "driver": "process",
                 "ready": {"http": "/"},
@@ -113,7 +113,7 @@ fn start_trial(ours: &Rollwright, port: u16, mode: Mode) -> Result<Vec<u16>> {
     ours.write(&web("2"))?;
     ours.run(&["up", "--no-wait"])?;
     let mut ports = Vec::new();
-    wait_until("the canary is held beside one other instance", || {
+    wait_until("the canary is held beside the old instance", || {
         let is_held = canary(ours)?["held"] == true;
         // nginx deletes its pid file as it stops.
         let names = fs::read_dir(&folder)?.flatten().map(|entry| entry.file_name());
