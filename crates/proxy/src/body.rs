@@ -11,9 +11,11 @@ use hyper::body::{Body, Frame, Incoming, SizeHint};
 use tokio::time::{Instant, sleep};
 
 use crate::client::{Busy, Client};
+use crate::direct::Reader;
 use crate::lease::{Lease, Outcome};
 use crate::lock;
 use crate::mesh::{Inflow, RemoteDownload};
+use crate::pipe::Pipe;
 use crate::pool::Link;
 
 /// The first is below any limit for a slow request.
@@ -32,8 +34,13 @@ struct Upload {
 }
 
 enum Source {
-    Client { incoming: Incoming, _busy: Busy },
+    Client {
+        incoming: Incoming,
+        _busy: Busy,
+    },
     Peer(Box<Inflow>),
+    /// It came with its head.
+    Whole(Bytes),
 }
 
 pub type Progress = Arc<Mutex<Uploaded>>;
@@ -75,6 +82,19 @@ impl RequestBody {
         if inflow.is_end_stream() { Self(None) } else { Self::of(Source::Peer(Box::new(inflow))) }
     }
 
+    pub fn from_bytes(bytes: Bytes) -> Self {
+        if bytes.is_empty() { Self(None) } else { Self::of(Source::Whole(bytes)) }
+    }
+
+    /// `None` if it is a stream.
+    pub fn whole(&self) -> Option<&[u8]> {
+        match self.0.as_ref().map(|upload| &upload.source) {
+            None => Some(&[]),
+            Some(Source::Whole(bytes)) => Some(bytes),
+            Some(_) => None,
+        }
+    }
+
     fn of(source: Source) -> Self {
         let uploaded = Uploaded { moved_at: Instant::now(), awaits_client: false, is_broken: false };
         Self(Some(Upload { source, progress: Arc::new(Mutex::new(uploaded)) }))
@@ -95,6 +115,8 @@ impl Body for RequestBody {
         let polled = match &mut upload.source {
             Source::Client { incoming, .. } => Pin::new(incoming).poll_frame(cx).map_err(io::Error::other),
             Source::Peer(inflow) => Pin::new(&mut **inflow).poll_frame(cx),
+            Source::Whole(bytes) if bytes.is_empty() => Poll::Ready(None),
+            Source::Whole(bytes) => Poll::Ready(Some(Ok(Frame::data(std::mem::take(bytes))))),
         };
         let mut uploaded = lock(&upload.progress);
         uploaded.awaits_client = polled.is_pending();
@@ -108,6 +130,7 @@ impl Body for RequestBody {
         self.0.as_ref().is_none_or(|upload| match &upload.source {
             Source::Client { incoming, .. } => incoming.is_end_stream(),
             Source::Peer(inflow) => inflow.is_end_stream(),
+            Source::Whole(bytes) => bytes.is_empty(),
         })
     }
 
@@ -115,6 +138,7 @@ impl Body for RequestBody {
         self.0.as_ref().map_or(SizeHint::with_exact(0), |upload| match &upload.source {
             Source::Client { incoming, .. } => incoming.size_hint(),
             Source::Peer(inflow) => inflow.size_hint(),
+            Source::Whole(bytes) => SizeHint::with_exact(bytes.len() as u64),
         })
     }
 }
@@ -126,10 +150,45 @@ pub enum ResponseBody {
     Remote(Box<RemoteDownload>),
 }
 
+/// A response's body as it comes from an instance, with its connection.
+pub enum Received {
+    Hyper(Incoming, Option<Link>),
+    Direct(Reader),
+}
+
+impl Received {
+    fn poll_frame(&mut self, cx: &mut Context<'_>) -> Polled {
+        match self {
+            Self::Hyper(incoming, _) => Pin::new(incoming).poll_frame(cx).map_err(io::Error::other),
+            Self::Direct(reader) => reader.poll_frame(cx),
+        }
+    }
+
+    fn has_ended(&self) -> bool {
+        match self {
+            Self::Hyper(incoming, _) => incoming.is_end_stream(),
+            Self::Direct(reader) => reader.has_ended(),
+        }
+    }
+
+    fn size_hint(&self) -> SizeHint {
+        match self {
+            Self::Hyper(incoming, _) => incoming.size_hint(),
+            Self::Direct(reader) => reader.size_hint(),
+        }
+    }
+
+    fn take_link(&mut self) -> Option<Link> {
+        match self {
+            Self::Hyper(_, link) => link.take(),
+            Self::Direct(reader) => reader.take_socket().map(Link::Bare),
+        }
+    }
+}
+
 pub struct Download {
-    incoming: Incoming,
+    incoming: Received,
     lease: Lease,
-    link: Option<Link>,
     /// The lease's outcome if the body is read to its end.
     answered: Outcome,
     upload: Option<Progress>,
@@ -138,14 +197,13 @@ pub struct Download {
 
 impl Download {
     pub fn new(
-        incoming: Incoming,
+        incoming: Received,
         lease: Lease,
-        link: Link,
         answered: Outcome,
         upload: Option<Progress>,
         busy: Option<Busy>,
     ) -> Self {
-        Self { incoming, lease, link: Some(link), answered, upload, _busy: busy }
+        Self { incoming, lease, answered, upload, _busy: busy }
     }
 
     /// Whether a break in it is our doing or the client's.
@@ -161,12 +219,22 @@ impl Drop for Download {
         if self.lease.outcome == Outcome::Cut && self.is_cut_excused() {
             self.lease.excuse();
         }
-        if self.incoming.is_end_stream() && self.lease.outcome != Outcome::Cut {
+        if self.incoming.has_ended() && self.lease.outcome != Outcome::Cut {
             self.lease.outcome = self.answered;
         }
-        if let Some(link) = self.link.take().filter(|_| self.lease.outcome == self.answered) {
+        if let Some(link) = self.incoming.take_link().filter(|_| self.lease.outcome == self.answered) {
             self.lease.pool().give_back(link);
         }
+    }
+}
+
+impl ResponseBody {
+    /// The next part, if it can stay in the kernel. Otherwise ask for a frame.
+    pub fn splice(&mut self, cx: &mut Context<'_>) -> io::Result<Option<Pipe>> {
+        let Self::Download(Download { incoming: Received::Direct(reader), lease, .. }) = self else {
+            return Ok(None);
+        };
+        reader.splice(cx).inspect_err(|_| lease.outcome = Outcome::Cut)
     }
 }
 
@@ -179,7 +247,7 @@ impl Body for ResponseBody {
             Self::Text("") => Poll::Ready(None),
             Self::Text(text) => Poll::Ready(Some(Ok(Frame::data(std::mem::take(text).into())))),
             Self::Download(download) => {
-                let frame = ready!(Pin::new(&mut download.incoming).poll_frame(cx));
+                let frame = ready!(download.incoming.poll_frame(cx));
                 let trailers = frame.as_ref().and_then(|frame| frame.as_ref().ok()?.trailers_ref());
                 if let Some((sample, trailers)) = download.lease.sample.as_mut().zip(trailers) {
                     sample.saw_trailers(trailers);
@@ -189,7 +257,7 @@ impl Body for ResponseBody {
                     Some(Ok(_)) | None => download.lease.outcome = download.answered,
                     Some(Err(_)) => download.lease.outcome = Outcome::Cut,
                 }
-                Poll::Ready(frame).map_err(io::Error::other)
+                Poll::Ready(frame)
             }
             Self::Remote(download) => download.poll_frame(cx),
         }
@@ -198,7 +266,7 @@ impl Body for ResponseBody {
     fn is_end_stream(&self) -> bool {
         match self {
             Self::Text(text) => text.is_empty(),
-            Self::Download(download) => download.incoming.is_end_stream(),
+            Self::Download(download) => download.incoming.has_ended(),
             Self::Remote(download) => download.inflow.is_end_stream(),
         }
     }

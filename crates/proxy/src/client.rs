@@ -7,11 +7,17 @@ use std::sync::{Arc, Mutex};
 use std::task::{Context, Poll, ready};
 
 use bytes::Bytes;
+use rustix::buffer::spare_capacity;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
-use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
+use rustix::io::Errno;
+use rustix::net::{RecvFlags, SendFlags, recv, send};
+use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt, ReadBuf};
 use tokio::net::TcpStream;
 use tokio::time::Instant;
 
+use crate::direct::poll_bytes;
+use crate::pipe::Pipe;
+use crate::relay::End;
 use crate::{Settings, lock, relay};
 
 /// Shared by the HTTP connection that reads and writes it and by the requests on it.
@@ -55,8 +61,49 @@ impl Client {
 
     /// Puts bytes back, to be read before anything else.
     pub fn unread(&self, bytes: Bytes) {
+        if bytes.is_empty() {
+            return;
+        }
         let unread = &mut lock(&self.0).unread;
         *unread = if unread.is_empty() { bytes } else { [&bytes[..], unread].concat().into() };
+    }
+
+    /// Takes what has come with the connection, without waiting to be told of it. Returns whether there was any.
+    pub fn read_arrived(&self, into: &mut Vec<u8>) -> io::Result<bool> {
+        let mut state = lock(&self.0);
+        if !state.unread.is_empty() {
+            return Ok(false);
+        }
+        match recv(&state.stream, spare_capacity(into), RecvFlags::empty()) {
+            Ok(_) | Err(Errno::AGAIN | Errno::INTR) => {}
+            Err(error) => return Err(error.into()),
+        }
+        state.head_since = (!into.is_empty()).then(Instant::now);
+        Ok(!into.is_empty())
+    }
+
+    pub fn has_unread(&self) -> bool {
+        !lock(&self.0).unread.is_empty()
+    }
+
+    /// Ready once the client has closed its half, unless it has sent more before that.
+    pub fn poll_left(&self, cx: &mut Context<'_>) -> Poll<()> {
+        let mut state = lock(&self.0);
+        if state.unread.is_empty() {
+            match ready!(poll_bytes(cx, &mut state.stream)) {
+                Ok(bytes) if !bytes.is_empty() => state.unread = bytes,
+                _ => return Poll::Ready(()),
+            }
+        }
+        Poll::Pending
+    }
+
+    /// Closes our half too, in the same packet if it can.
+    pub async fn write_last(&mut self, bytes: &[u8]) -> io::Result<()> {
+        let flags = SendFlags::MORE | SendFlags::NOSIGNAL;
+        let sent = send(&lock(&self.0).stream, bytes, flags).unwrap_or(0);
+        self.write_all(&bytes[sent..]).await?;
+        self.shutdown().await
     }
 
     pub fn busy(&self) -> Busy {
@@ -116,6 +163,19 @@ impl Drop for Busy {
     }
 }
 
+impl End for Client {
+    const SPLICES: bool = true;
+
+    fn splice(&mut self) -> io::Result<Option<Pipe>> {
+        let mut state = lock(&self.0);
+        if state.unread.is_empty() { state.stream.splice() } else { Ok(None) }
+    }
+
+    fn poll_write_pipe(&mut self, cx: &mut Context<'_>, pipe: &mut Pipe) -> Poll<io::Result<usize>> {
+        self.write_with(|stream| pipe.poll_write(cx, &stream))
+    }
+}
+
 impl AsyncRead for Client {
     fn poll_read(self: Pin<&mut Self>, cx: &mut Context<'_>, buf: &mut ReadBuf<'_>) -> Poll<io::Result<()>> {
         let mut state = lock(&self.0);
@@ -124,6 +184,10 @@ impl AsyncRead for Client {
         } else {
             let count = state.unread.len().min(buf.remaining());
             buf.put_slice(&state.unread.split_to(count));
+            if state.unread.is_empty() {
+                // Frees the memory.
+                state.unread = Bytes::new();
+            }
         }
         if state.busy == 0 {
             state.head_since.get_or_insert_with(Instant::now);

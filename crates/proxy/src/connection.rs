@@ -19,8 +19,9 @@ use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
 use tokio::time::{Instant, Sleep, sleep, timeout};
 
-use crate::body::ResponseBody;
+use crate::body::{RequestBody, ResponseBody};
 use crate::client::Client;
+use crate::direct::{self, Parting};
 use crate::forward::{Session, forward};
 use crate::headers::Origin;
 use crate::listener::Lifecycle;
@@ -49,7 +50,6 @@ pub async fn serve(
     port: Arc<Port>,
     lifecycle: Arc<Lifecycle>,
 ) {
-    let _ = stream.set_nodelay(true);
     if let Some(mesh) = port.mesh() {
         return Box::pin(mesh::serve(stream, mesh, lifecycle)).await;
     }
@@ -79,8 +79,14 @@ pub async fn serve(
     if h2 {
         return Box::pin(serve_h2(session)).await;
     }
-    if !Box::pin(serve_h1(&session)).await {
-        return;
+    let parting = match session.port.settings.direct {
+        true => until_timed_out(&session, &mut Box::pin(direct::serve(&session))).await,
+        false => Some(Parting::Unusual),
+    };
+    match parting {
+        Some(Parting::Unusual) if Box::pin(serve_h1(&session)).await => {}
+        Some(Parting::Closing) => {}
+        _ => return,
     }
     let upgraded = lock(&session.upgraded).take();
     if let Some(upgrade) = upgraded {
@@ -113,7 +119,9 @@ async fn hear_ends(client: &mut Client, port: &Port, own: Ends) -> Option<Ends> 
 }
 
 fn answer(session: &Arc<Session>, request: Request<Incoming>) -> Answer {
-    Box::pin(forward(session.clone(), request, session.client.busy()).map(Ok))
+    let (session, busy) = (session.clone(), session.client.busy());
+    let mut request = request.map(|body| RequestBody::new(body, &session.client));
+    Box::pin(async move { Ok(forward(&session, &mut request, busy).await) })
 }
 
 /// Returns false if the client timed out.
@@ -127,15 +135,20 @@ async fn serve_h1(session: &Arc<Session>) -> bool {
             TokioIo::new(session.client.clone()),
             service_fn(|request| answer(session, request)),
         );
-    let mut timer = pin!(sleep(session.port.settings.idle));
-    let ended = poll_fn(|cx| match connection.poll_unpin(cx) {
-        Poll::Ready(_) => Poll::Ready(true),
-        Poll::Pending => poll_timed_out(cx, timer.as_mut(), session, false).map(|()| false),
-    })
-    .await;
+    let ended = until_timed_out(session, &mut connection).await.is_some();
     // What followed an upgrade's request belongs to the new protocol.
     session.client.unread(connection.into_parts().read_buf.to_vec().into());
     ended
+}
+
+/// `None` if the HTTP/1 client timed out.
+async fn until_timed_out<T>(session: &Session, serving: &mut (impl Future<Output = T> + Unpin)) -> Option<T> {
+    let mut timer = pin!(sleep(session.port.settings.idle));
+    poll_fn(|cx| match serving.poll_unpin(cx) {
+        Poll::Ready(ended) => Poll::Ready(Some(ended)),
+        Poll::Pending => poll_timed_out(cx, timer.as_mut(), session, false).map(|()| None),
+    })
+    .await
 }
 
 async fn serve_h2(session: Arc<Session>) {

@@ -2,17 +2,19 @@
 
 use std::error::Error;
 use std::io;
+use std::pin::{Pin, pin};
 use std::time::Duration;
 
-use hyper::body::Incoming;
 use hyper::upgrade::Upgraded;
 use hyper::{Request, Response, StatusCode};
 use model::port::AppProtocol;
 use serde::{Deserialize, Serialize};
+use tokio::net::TcpStream;
 use tokio::time::{Instant, timeout_at};
 
-use crate::body::{Download, Progress, RequestBody, ResponseBody, is_client_slow};
+use crate::body::{Download, Progress, Received, RequestBody, ResponseBody, is_client_slow};
 use crate::client::Busy;
+use crate::direct::{self, Failure};
 use crate::headers;
 use crate::lease::{Lease, Outcome};
 use crate::lock;
@@ -43,9 +45,9 @@ pub struct Delivery<'a> {
 pub type Linked = (Link, Option<Duration>);
 
 pub enum Attempt {
-    Answered(Response<Incoming>, Link),
-    /// The request is safe to send again.
-    Again(Request<RequestBody>, Outcome),
+    Answered(Response<Received>),
+    /// The request is left whole, and is safe to send again.
+    Again(Outcome),
     Failed(Outcome),
 }
 
@@ -85,40 +87,59 @@ impl Delivery<'_> {
     pub async fn send(
         &mut self,
         lease: &Lease,
-        (mut link, unused_for): Linked,
-        mut request: Request<RequestBody>,
+        (link, unused_for): Linked,
+        request: &mut Request<RequestBody>,
         stop_clock: Option<impl FnOnce()>,
     ) -> Attempt {
-        let endpoint = &lease.endpoint;
-        if let Link::H1(_) = link {
-            headers::shape_for_h1(&mut request);
-        } else if let Err(status) = headers::shape_for_h2(&mut request) {
+        if !matches!(link, Link::H2(_)) {
+            headers::shape_for_h1(request);
+        } else if let Err(status) = headers::shape_for_h2(request) {
             return Attempt::Failed(Outcome::Invalid(status));
         }
-        let copy = (unused_for.is_some() && self.terms.reuse == Reuse::Any).then(|| copy_of(&request));
-        let mut error = match self.in_time(link.send(request), stop_clock).await {
-            Some(Ok(response)) => return Attempt::Answered(response, link),
-            Some(Err(error)) => error,
+        let is_direct = self.port.settings.direct && !self.terms.upgrade && request.body().whole().is_some();
+        match if is_direct { link.into_socket() } else { Err(link) } {
+            Ok(socket) => self.send_directly(lease, (socket, unused_for), request).await,
+            Err(link) => Box::pin(self.send_by_hyper(lease, (link, unused_for), request, stop_clock)).await,
+        }
+    }
+
+    async fn send_directly(
+        &mut self,
+        lease: &Lease,
+        (socket, unused_for): (TcpStream, Option<Duration>),
+        request: &mut Request<RequestBody>,
+    ) -> Attempt {
+        // All of the upload is here, so the instance never waits for the client.
+        let answer = self.in_time(pin!(direct::send(socket, request)), None::<fn()>).await;
+        match answer {
+            Some(Ok(response)) => Attempt::Answered(response.map(Received::Direct)),
+            Some(Err(error @ Failure::Unsent)) => unsent(lease, unused_for, &error),
+            Some(Err(Failure::Closed)) => self.unanswered(lease, unused_for),
+            Some(Err(Failure::Malformed)) => Attempt::Failed(Outcome::NoAnswer),
+            None => Attempt::Failed(Outcome::TimedOut),
+        }
+    }
+
+    async fn send_by_hyper(
+        &mut self,
+        lease: &Lease,
+        (link, unused_for): Linked,
+        request: &mut Request<RequestBody>,
+        stop_clock: Option<impl FnOnce()>,
+    ) -> Attempt {
+        let copy = if self.may_resend(unused_for) { copy_of(request) } else { Request::default() };
+        let sending = link.send(std::mem::replace(request, copy));
+        let (error, returned) = match self.in_time(pin!(sending), stop_clock).await {
+            Some(Ok(response)) => return Attempt::Answered(response),
+            Some(Err(failure)) => *failure,
             None => return Attempt::Failed(Outcome::TimedOut),
         };
-        let unsent = error.take_message();
-        let error = error.into_error();
-        let closed = !error.is_parse() && !error.is_user();
-        if let Some(unused_for) = unused_for.filter(|_| closed) {
-            endpoint.pool.note_closed(unused_for);
-            lease.own_pool.iter().for_each(|pool| pool.note_closed(unused_for));
-        }
-        match (unsent, copy) {
-            (Some(request), _) if unused_for.is_some() => Attempt::Again(request, Outcome::Stale),
-            (Some(request), _) => {
-                endpoint.mark_unreachable(&error);
-                Attempt::Again(request, Outcome::Unreachable)
+        match returned {
+            Some(returned) => {
+                *request = returned;
+                unsent(lease, unused_for, &error)
             }
-            (None, Some(copy)) if closed => {
-                // On a new connection a failure is final, so a request that kills servers stops there.
-                self.terms.reuse = Reuse::Never;
-                Attempt::Again(copy, Outcome::Stale)
-            }
+            None if !error.is_parse() && !error.is_user() => self.unanswered(lease, unused_for),
             // The error of the client's own body comes back as the cause.
             _ if error.is_user() && error.source().is_some_and(|cause| cause.is::<io::Error>()) => {
                 Attempt::Failed(Outcome::Invalid(StatusCode::BAD_REQUEST))
@@ -127,14 +148,28 @@ impl Delivery<'_> {
         }
     }
 
+    fn may_resend(&self, unused_for: Option<Duration>) -> bool {
+        unused_for.is_some() && self.terms.reuse == Reuse::Any
+    }
+
+    /// The connection closed, and the instance may have seen the request.
+    fn unanswered(&mut self, lease: &Lease, unused_for: Option<Duration>) -> Attempt {
+        unused_for.into_iter().for_each(|unused_for| note_closed(lease, unused_for));
+        if !self.may_resend(unused_for) {
+            return Attempt::Failed(Outcome::NoAnswer);
+        }
+        // On a new connection a failure is final, so a request that kills servers stops there.
+        self.terms.reuse = Reuse::Never;
+        Attempt::Again(Outcome::Stale)
+    }
+
     /// `None` once the backend has been silent for too long since the request last moved.
     async fn in_time<T>(
         &self,
-        answer: impl Future<Output = T>,
+        mut answer: Pin<&mut impl Future<Output = T>>,
         stop_clock: Option<impl FnOnce()>,
     ) -> Option<T> {
         let limit = self.port.settings.response;
-        let mut answer = std::pin::pin!(answer);
         let mut deadline = Instant::now() + limit;
         if let Some((stop_clock, upload)) = stop_clock.zip(self.progress.as_ref()) {
             tokio::select! {
@@ -158,9 +193,8 @@ impl Delivery<'_> {
     /// Makes the instance's response ours. After an upgrade, the instance's side comes with it.
     pub async fn pass_on(
         &self,
-        mut response: Response<Incoming>,
+        mut response: Response<Received>,
         mut lease: Lease,
-        link: Link,
         busy: Option<Busy>,
     ) -> Result<(Response<ResponseBody>, Option<Box<(Upgraded, Lease)>>), Outcome> {
         if lease.endpoint.mark_http() {
@@ -176,8 +210,7 @@ impl Delivery<'_> {
         }
         if !switching {
             let upload = self.progress.clone();
-            let download =
-                |body| ResponseBody::Download(Download::new(body, lease, link, answered, upload, busy));
+            let download = |body| ResponseBody::Download(Download::new(body, lease, answered, upload, busy));
             return Ok((response.map(download), None));
         }
         let Ok(upgraded) = hyper::upgrade::on(&mut response).await else {
@@ -186,6 +219,21 @@ impl Delivery<'_> {
         lease.outcome = answered;
         Ok((response.map(|_| ResponseBody::Text("")), Some(Box::new((upgraded, lease)))))
     }
+}
+
+/// The connection closed before any of the request was written.
+fn unsent(lease: &Lease, unused_for: Option<Duration>, error: &dyn Error) -> Attempt {
+    let Some(unused_for) = unused_for else {
+        lease.endpoint.mark_unreachable(error);
+        return Attempt::Again(Outcome::Unreachable);
+    };
+    note_closed(lease, unused_for);
+    Attempt::Again(Outcome::Stale)
+}
+
+fn note_closed(lease: &Lease, unused_for: Duration) {
+    lease.endpoint.pool.note_closed(unused_for);
+    lease.own_pool.iter().for_each(|pool| pool.note_closed(unused_for));
 }
 
 fn copy_of(request: &Request<RequestBody>) -> Request<RequestBody> {

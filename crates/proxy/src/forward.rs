@@ -2,7 +2,7 @@
 
 use std::sync::{Arc, Mutex};
 
-use hyper::body::{Body, Incoming};
+use hyper::body::Body;
 use hyper::header::{CONNECTION, CONTENT_TYPE, HeaderValue, RETRY_AFTER};
 use hyper::{Request, Response, StatusCode, Version};
 use judge::Side;
@@ -35,21 +35,18 @@ pub struct Session {
     pub upgraded: Mutex<Option<Upgrade>>,
 }
 
-/// Answers a request.
+/// Answers a request. That is borrowed, since every future that owned it would have room for a copy.
 pub async fn forward(
-    session: Arc<Session>,
-    request: Request<Incoming>,
+    session: &Session,
+    request: &mut Request<RequestBody>,
     busy: Busy,
 ) -> Response<ResponseBody> {
     let h2 = request.version() == Version::HTTP_2;
-    let mut request = request.map(|body| RequestBody::new(body, &session.client));
     let arrived = Instant::now();
     let mut reading = Reading { port: &session.port, arrived, meter: None, status: None };
-    let answer = match headers::prepare_request(&mut request, &session.origin) {
+    let answer = match headers::prepare_request(request, &session.origin) {
         Ok(upgrade) => {
-            Exchange::new(&session, &request, arrived, h2, upgrade)
-                .run(request, busy, &mut reading.meter)
-                .await
+            Exchange::new(session, request, arrived, h2, upgrade).run(request, busy, &mut reading.meter).await
         }
         Err(status) => {
             record(None, Outcome::Invalid(status), arrived);
@@ -122,8 +119,8 @@ impl<'a> Exchange<'a> {
     }
 
     async fn run(
-        mut self,
-        mut request: Request<RequestBody>,
+        &mut self,
+        request: &mut Request<RequestBody>,
         busy: Busy,
         meter: &mut Option<Arc<RevisionMeter>>,
     ) -> Answer {
@@ -132,14 +129,14 @@ impl<'a> Exchange<'a> {
             let headers = request.headers();
             let ask = self.resend_to.map_or(Ask::Request(headers), |side| Ask::Resend(headers, side));
             *meter = None;
-            let admission = self.session.port.admit(&self, ask, std::mem::replace(&mut again, true)).await?;
+            let admission = self.session.port.admit(&*self, ask, std::mem::replace(&mut again, true)).await?;
             *meter = Some(admission.meter());
             let mut reopen = |side| open_sample.take().filter(|sample| sample.side() == side);
             let mut lease = match admission {
                 Admission::Here(lease) => lease,
                 Admission::There(mut passage) => {
                     passage.sample = reopen(passage.side).or(passage.sample.take());
-                    match Box::pin(self.attempt_there(passage, &mut request)).await {
+                    match Box::pin(self.attempt_there(passage, request)).await {
                         Some(answer) => return answer,
                         None => continue,
                     }
@@ -147,9 +144,8 @@ impl<'a> Exchange<'a> {
             };
             lease.sample = reopen(lease.side).or(lease.sample.take());
             match self.attempt(&mut lease, request).await {
-                Attempt::Answered(response, link) => {
-                    let (response, upgraded) =
-                        self.delivery.pass_on(response, lease, link, Some(busy)).await?;
+                Attempt::Answered(response) => {
+                    let (response, upgraded) = self.delivery.pass_on(response, lease, Some(busy)).await?;
                     if let Some((backend, lease)) = upgraded.map(|both| *both) {
                         *lock(&self.session.upgraded) = Some(Upgrade::Here(backend, lease));
                     }
@@ -162,22 +158,22 @@ impl<'a> Exchange<'a> {
                     return Err(lease.end(outcome));
                 }
                 // A server may close an idle connection, so its side has the same request again.
-                Attempt::Again(unsent, Outcome::Stale) => {
-                    (request, self.resend_to, open_sample) = (unsent, Some(lease.side), lease.sample.take());
+                Attempt::Again(Outcome::Stale) => {
+                    (self.resend_to, open_sample) = (Some(lease.side), lease.sample.take());
                     lease.end(Outcome::Stale);
                 }
                 // What kept one instance of a canary from answering may keep them all.
-                Attempt::Again(unsent, outcome) => {
-                    (request, self.resend_to) = (unsent, Some(Side::Baseline));
+                Attempt::Again(outcome) => {
+                    self.resend_to = Some(Side::Baseline);
                     lease.end(outcome);
                 }
             }
         }
     }
 
-    async fn attempt(&mut self, lease: &mut Lease, request: Request<RequestBody>) -> Attempt {
+    async fn attempt(&mut self, lease: &mut Lease, request: &mut Request<RequestBody>) -> Attempt {
         let Some(linked) = self.delivery.link(lease).await else {
-            return Attempt::Again(request, Outcome::Unreachable);
+            return Attempt::Again(Outcome::Unreachable);
         };
         let mut sample = lease.sample.take();
         let stop_clock = sample.as_mut().map(|sample| move || sample.stop_clock());

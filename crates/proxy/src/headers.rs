@@ -170,12 +170,35 @@ pub fn prepare_response<B>(response: &mut Response<B>) -> bool {
         }
         headers.remove(CONTENT_LENGTH);
     }
+    // It may be repeated, and in an answer to HEAD nothing has checked it.
+    if tokens(headers, &CONTENT_LENGTH)
+        .enumerate()
+        .any(|(index, length)| index > 0 || decimal(length).is_none())
+    {
+        match content_length(headers) {
+            Some(length) => headers.insert(CONTENT_LENGTH, length.into()),
+            None => headers.remove(CONTENT_LENGTH),
+        };
+    }
     let upgrade = if switching { headers.get(UPGRADE).cloned() } else { None };
     remove_hop_by_hop(headers);
     if let Some(protocol) = upgrade {
         set_upgrade(headers, protocol);
     }
     true
+}
+
+/// `None` unless it is a number, and the same wherever it is repeated.
+pub fn content_length(headers: &HeaderMap) -> Option<u64> {
+    let mut lengths = tokens(headers, &CONTENT_LENGTH).map(decimal);
+    let first = lengths.next()?;
+    first.filter(|_| lengths.all(|other| other == first))
+}
+
+pub fn decimal(digits: &[u8]) -> Option<u64> {
+    let add =
+        |sum: u64, &digit: &u8| sum.checked_mul(10)?.checked_add(char::from(digit).to_digit(10)?.into());
+    digits.iter().try_fold(0, add).filter(|_| !digits.is_empty())
 }
 
 fn set_upgrade(headers: &mut HeaderMap, protocol: HeaderValue) {
@@ -217,7 +240,7 @@ fn tokens<'a>(headers: &'a HeaderMap, name: &HeaderName) -> impl Iterator<Item =
     lines.flat_map(|line| line.as_bytes().split(|&byte| byte == b',')).map(<[u8]>::trim_ascii)
 }
 
-fn has_token(headers: &HeaderMap, name: &HeaderName, word: &str) -> bool {
+pub fn has_token(headers: &HeaderMap, name: &HeaderName, word: &str) -> bool {
     tokens(headers, name).any(|token| is_word(token, word))
 }
 

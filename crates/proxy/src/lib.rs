@@ -4,7 +4,8 @@
 //! protocol, then `forward` carries requests and `relay` carries bytes. Both get a backend from
 //! `port`, as a `Lease` that counts as in flight until it is dropped. During a trial, `splitter`
 //! first picks the side, and `comparison` counts what came of it. A backend on another node is
-//! reached through `mesh`. `meter` counts all traffic, for the metrics.
+//! reached through `mesh`. `meter` counts all traffic, for the metrics. `direct` reads and writes
+//! common HTTP/1.1 messages, and hyper all others.
 
 mod body;
 mod client;
@@ -13,6 +14,7 @@ mod comparisons;
 mod connection;
 mod control;
 mod delivery;
+mod direct;
 mod endpoint;
 mod error;
 mod flag;
@@ -24,6 +26,7 @@ mod listener;
 mod mesh;
 mod meter;
 mod outlet;
+mod pipe;
 mod pool;
 mod port;
 mod preamble;

@@ -3,16 +3,19 @@
 use std::collections::VecDeque;
 use std::io;
 use std::sync::{Arc, Mutex, Weak};
+use std::task::{Context, Wake, Waker};
 use std::time::Duration;
 
-use hyper::body::Incoming;
 use hyper::client::conn::{TrySendError, http1, http2};
 use hyper::{Request, Response};
 use hyper_util::rt::{TokioExecutor, TokioIo};
 use serde::{Deserialize, Serialize};
-use tokio::time::{Instant, sleep_until};
+use tokio::net::TcpStream;
+use tokio::sync::Notify;
+use tokio::time::{Instant, timeout_at};
 
-use crate::body::RequestBody;
+use crate::body::{Received, RequestBody};
+use crate::direct::{Loan, is_idle, lend};
 use crate::endpoint::Endpoint;
 use crate::preamble::Ends;
 use crate::settings::{BUFFER_BYTES, HEAD_BYTES};
@@ -27,7 +30,9 @@ const H2_CONNECTION_WINDOW: u32 = H2_STREAM_WINDOW * STREAMS_PER_CONNECTION as u
 
 /// The right to send one request.
 pub enum Link {
-    H1(http1::SendRequest<RequestBody>),
+    /// An HTTP/1 connection that nothing drives.
+    Bare(TcpStream),
+    H1(http1::SendRequest<RequestBody>, Loan),
     H2(Arc<Multiplex>),
 }
 
@@ -53,12 +58,23 @@ pub struct Pool {
     state: Mutex<State>,
     /// Lets a burst of requests share one new h2c connection.
     opening_h2: tokio::sync::Mutex<()>,
+    alarm: Arc<Alarm>,
+}
+
+/// Calls the sweeper when a bare connection closes, since no task of its own would notice.
+#[derive(Default)]
+struct Alarm(Notify);
+
+impl Wake for Alarm {
+    fn wake(self: Arc<Self>) {
+        self.0.notify_one();
+    }
 }
 
 #[derive(Default)]
 struct State {
     /// The longest unused is first.
-    idle: VecDeque<(http1::SendRequest<RequestBody>, Instant)>,
+    idle: VecDeque<(Link, Instant)>,
     multiplexes: Vec<Arc<Multiplex>>,
     closed: bool,
     sweeping: bool,
@@ -90,7 +106,12 @@ impl OwnPools {
 
 impl Pool {
     pub fn new(settings: Arc<Settings>) -> Arc<Self> {
-        Arc::new(Self { settings, state: Mutex::default(), opening_h2: tokio::sync::Mutex::default() })
+        Arc::new(Self {
+            settings,
+            state: Mutex::default(),
+            opening_h2: tokio::sync::Mutex::default(),
+            alarm: Arc::default(),
+        })
     }
 
     /// Closes the unused connections now, and the others as their requests end.
@@ -135,7 +156,7 @@ impl Pool {
         reuse: Reuse,
     ) -> io::Result<Link> {
         if !h2 {
-            return open_h1(endpoint, ends).await;
+            return endpoint.connect(ends).await.map(Link::Bare);
         }
         let _opening = self.opening_h2.lock().await;
         if let Some((link, _)) = self.take(true, reuse, Instant::now()) {
@@ -149,15 +170,27 @@ impl Pool {
     /// Takes back a connection whose response was read to its end.
     pub fn give_back(self: &Arc<Self>, link: Link) {
         match link {
-            Link::H1(sender) if sender.is_closed() => {}
-            Link::H1(sender) => self.keep(|state| {
+            Link::H2(multiplex) => *lock(&multiplex.used) = Instant::now(),
+            link if !self.watch(&link) => {}
+            link => self.keep(|state| {
                 if state.idle.len() >= IDLE_CONNECTIONS {
                     state.idle.pop_front();
                 }
-                state.idle.push_back((sender, Instant::now()));
+                state.idle.push_back((link, Instant::now()));
             }),
-            Link::H2(multiplex) => *lock(&multiplex.used) = Instant::now(),
         }
+    }
+
+    /// Returns whether an unused connection is still open. If so, the alarm rings when it closes.
+    fn watch(&self, link: &Link) -> bool {
+        let Link::Bare(stream) = link else { return !link.is_closed() };
+        let waker = Waker::from(self.alarm.clone());
+        while stream.poll_read_ready(&mut Context::from_waker(&waker)).is_ready() {
+            if !is_idle(stream) {
+                return false;
+            }
+        }
+        true
     }
 
     /// Learns from a reused connection that closed under a request.
@@ -172,7 +205,7 @@ impl Pool {
         }
         add(&mut state);
         if !std::mem::replace(&mut state.sweeping, true) {
-            tokio::spawn(sweep(Arc::downgrade(self)));
+            tokio::spawn(sweep(Arc::downgrade(self), self.alarm.clone()));
         }
     }
 
@@ -180,7 +213,7 @@ impl Pool {
     fn expire(&self) -> Option<Instant> {
         let (now, limit) = (Instant::now(), self.settings.pool_idle);
         let mut state = lock(&self.state);
-        state.idle.retain(|(_, since)| now - *since < limit);
+        state.idle.retain(|(link, since)| now - *since < limit && self.watch(link));
         state.multiplexes.retain(|multiplex| multiplex.unused_for(now) < limit);
         state.sweeping = !state.idle.is_empty() || !state.multiplexes.is_empty();
         state.sweeping.then_some(now + limit / 4)
@@ -190,12 +223,11 @@ impl Pool {
 impl State {
     fn take_h1(&mut self, limit: Duration, now: Instant) -> Option<(Link, Duration)> {
         loop {
-            // One that is neither ready nor closed is still sending the body of its last request.
-            let index = self.idle.iter().rposition(|(sender, _)| sender.is_ready() || sender.is_closed())?;
-            let (sender, since) = self.idle.remove(index)?;
-            if !sender.is_closed() {
+            let index = self.idle.iter().rposition(|(link, _)| !link.is_sending())?;
+            let (link, since) = self.idle.remove(index)?;
+            if !link.is_closed() {
                 // One that is too old is dropped, since a new one is about to take its place.
-                return (now - since < limit).then(|| (Link::H1(sender), now - since));
+                return (now - since < limit).then(|| (link, now - since));
             }
         }
     }
@@ -214,34 +246,72 @@ impl Multiplex {
     }
 }
 
+/// With the request, if none of it was written.
+type SendError = Box<(hyper::Error, Option<Request<RequestBody>>)>;
+
 impl Link {
-    pub async fn send(
-        &mut self,
-        request: Request<RequestBody>,
-    ) -> Result<Response<Incoming>, TrySendError<Request<RequestBody>>> {
+    fn is_closed(&self) -> bool {
         match self {
-            Self::H1(sender) => sender.try_send_request(request).await,
-            Self::H2(multiplex) => multiplex.sender.clone().try_send_request(request).await,
+            Self::Bare(stream) => !is_idle(stream),
+            Self::H1(sender, _) => sender.is_closed(),
+            Self::H2(multiplex) => multiplex.sender.is_closed(),
         }
     }
-}
 
-async fn sweep(pool: Weak<Pool>) {
-    while let Some(next) = pool.upgrade().and_then(|pool| pool.expire()) {
-        sleep_until(next).await;
+    /// Whether it is still sending the body of its last request.
+    fn is_sending(&self) -> bool {
+        matches!(self, Self::H1(sender, _) if !sender.is_ready() && !sender.is_closed())
+    }
+
+    /// Takes an HTTP/1 connection back from hyper if need be.
+    pub fn into_socket(self) -> Result<TcpStream, Self> {
+        match self {
+            Self::Bare(stream) => Ok(stream),
+            Self::H1(ref sender, ref loan) if sender.is_ready() => loan.recall().ok_or(self),
+            _ => Err(self),
+        }
+    }
+
+    /// Through hyper.
+    pub async fn send(self, request: Request<RequestBody>) -> Result<Response<Received>, SendError> {
+        let (answer, link) = match self {
+            Self::Bare(stream) => {
+                let (mut sender, loan) = match drive_h1(stream).await {
+                    Ok(driven) => driven,
+                    Err(error) => return Err(Box::new((error, Some(request)))),
+                };
+                (sender.try_send_request(request).await, Self::H1(sender, loan))
+            }
+            Self::H1(mut sender, loan) => (sender.try_send_request(request).await, Self::H1(sender, loan)),
+            Self::H2(multiplex) => {
+                let answer = multiplex.sender.clone().try_send_request(request);
+                (answer.await, Self::H2(multiplex))
+            }
+        };
+        let split = |mut error: TrySendError<_>| {
+            let unsent = error.take_message();
+            Box::new((error.into_error(), unsent))
+        };
+        Ok(answer.map_err(split)?.map(|incoming| Received::Hyper(incoming, Some(link))))
     }
 }
 
-async fn open_h1(endpoint: &Endpoint, ends: Ends) -> io::Result<Link> {
-    let stream = TokioIo::new(endpoint.connect(ends).await?);
+async fn sweep(pool: Weak<Pool>, alarm: Arc<Alarm>) {
+    while let Some(next) = pool.upgrade().and_then(|pool| pool.expire()) {
+        let _ = timeout_at(next, alarm.0.notified()).await;
+    }
+}
+
+async fn drive_h1(stream: TcpStream) -> hyper::Result<(http1::SendRequest<RequestBody>, Loan)> {
+    let (lent, loan) = lend(stream);
     let handshake = http1::Builder::new()
         .title_case_headers(true)
         .max_header_size(HEAD_BYTES as usize)
         .max_buf_size(BUFFER_BYTES)
-        .handshake(stream);
-    let (sender, connection) = handshake.await.map_err(io::Error::other)?;
+        .handshake(TokioIo::new(lent));
+    let (sender, connection) = handshake.await?;
     tokio::spawn(connection.with_upgrades());
-    Ok(Link::H1(sender))
+    Ok((sender, loan))
 }
 
 async fn open_h2(endpoint: &Endpoint, ends: Ends) -> io::Result<Arc<Multiplex>> {

@@ -1,24 +1,63 @@
 //! Carries bytes both ways, for plain TCP and upgraded connections.
 
 use std::future::poll_fn;
+use std::io;
 use std::mem::MaybeUninit;
 use std::pin::Pin;
 use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
 use bytes::{Buf, Bytes};
+use hyper::upgrade::Upgraded;
+use hyper_util::rt::TokioIo;
 use rustix::net::sockopt;
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use tokio::net::TcpStream;
 
+use crate::pipe::Pipe;
+
 const CHUNK_BYTES: usize = 64 << 10;
+/// A read of this size is taken for part of a bulk transfer, and what follows is spliced.
+const BULK_BYTES: usize = 16 << 10;
 const KEEP_ALIVE: Duration = Duration::from_secs(60);
 
+/// One side of a relay. Between two that are plain sockets, bulk data stays in the kernel.
+pub trait End: AsyncRead + AsyncWrite + Unpin {
+    const SPLICES: bool = false;
+
+    /// What has arrived. After `None`, read as usual.
+    fn splice(&mut self) -> io::Result<Option<Pipe>> {
+        Ok(None)
+    }
+
+    fn poll_write_pipe(&mut self, _: &mut Context<'_>, _: &mut Pipe) -> Poll<io::Result<usize>> {
+        Poll::Ready(Err(io::ErrorKind::Unsupported.into()))
+    }
+
+    fn poll_drain(&mut self, cx: &mut Context<'_>, pipe: &mut Pipe) -> Poll<io::Result<()>> {
+        while pipe.bytes() > 0 {
+            ready!(self.poll_write_pipe(cx, pipe))?;
+        }
+        Poll::Ready(Ok(()))
+    }
+}
+
+impl End for TokioIo<Upgraded> {}
+
+impl End for TcpStream {
+    const SPLICES: bool = true;
+
+    fn splice(&mut self) -> io::Result<Option<Pipe>> {
+        Pipe::filled_from(self, u64::MAX)
+    }
+
+    fn poll_write_pipe(&mut self, cx: &mut Context<'_>, pipe: &mut Pipe) -> Poll<io::Result<usize>> {
+        pipe.poll_write(cx, self)
+    }
+}
+
 /// Runs until both directions have ended. The end of one is passed on as a half-close.
-pub async fn relay(
-    mut client: impl AsyncRead + AsyncWrite + Unpin,
-    mut backend: impl AsyncRead + AsyncWrite + Unpin,
-) {
+pub async fn relay(mut client: impl End, mut backend: impl End) {
     let (mut up, mut down) = (Direction::default(), Direction::default());
     poll_fn(|cx| {
         let up_ended = up.poll(cx, &mut client, &mut backend).is_ready();
@@ -39,31 +78,28 @@ pub fn keep_alive(stream: &TcpStream) {
 #[derive(Default)]
 struct Direction {
     unsent: Bytes,
+    spliced: Option<Pipe>,
+    is_bulk: bool,
     ended: bool,
     source_failed: bool,
 }
 
 impl Direction {
-    fn poll(
-        &mut self,
-        cx: &mut Context<'_>,
-        source: &mut (impl AsyncRead + Unpin),
-        sink: &mut (impl AsyncWrite + Unpin),
-    ) -> Poll<()> {
+    fn poll(&mut self, cx: &mut Context<'_>, source: &mut impl End, sink: &mut impl End) -> Poll<()> {
         if !self.ended {
             // A sink that fails may still have sent last words, so the other direction goes on.
             let _ = ready!(self.copy(cx, source, sink));
-            self.ended = true;
+            (self.ended, self.spliced) = (true, None);
         }
         Poll::Ready(())
     }
 
-    fn copy(
+    fn copy<Sink: End>(
         &mut self,
         cx: &mut Context<'_>,
-        source: &mut (impl AsyncRead + Unpin),
-        sink: &mut (impl AsyncWrite + Unpin),
-    ) -> Poll<std::io::Result<()>> {
+        source: &mut impl End,
+        sink: &mut Sink,
+    ) -> Poll<io::Result<()>> {
         let mut space = [MaybeUninit::uninit(); CHUNK_BYTES];
         loop {
             while !self.unsent.is_empty() {
@@ -71,12 +107,24 @@ impl Direction {
                 self.unsent.advance(count);
             }
             self.unsent = Bytes::new();
+            if let Some(pipe) = &mut self.spliced {
+                ready!(sink.poll_drain(cx, pipe))?;
+                self.spliced = None;
+            }
+            if Sink::SPLICES && self.is_bulk {
+                self.spliced = source.splice().inspect_err(|_| self.source_failed = true)?;
+                if let Some(pipe) = &self.spliced {
+                    self.is_bulk = pipe.bytes() >= BULK_BYTES;
+                    continue;
+                }
+            }
             let mut chunk = ReadBuf::uninit(&mut space);
             let read = ready!(Pin::new(&mut *source).poll_read(cx, &mut chunk));
             read.inspect_err(|_| self.source_failed = true)?;
             if chunk.filled().is_empty() {
                 return Pin::new(sink).poll_shutdown(cx);
             }
+            self.is_bulk = chunk.filled().len() >= BULK_BYTES;
             let sent = match Pin::new(&mut *sink).poll_write(cx, chunk.filled())? {
                 Poll::Ready(count) => count,
                 Poll::Pending => 0,

@@ -41,6 +41,8 @@ pub struct Settings {
     pub peer_silent: Duration,
     /// After so long, what is open to it or from it is cut.
     pub peer_lost: Duration,
+    /// Without it hyper reads and writes every HTTP message, so that tests can compare the two.
+    pub direct: bool,
 }
 
 impl Default for Settings {
@@ -62,6 +64,7 @@ impl Default for Settings {
             brief_idle_h2: Duration::from_millis(500),
             peer_silent: Duration::from_millis(1_500),
             peer_lost: Duration::from_secs(10),
+            direct: true,
         }
     }
 }

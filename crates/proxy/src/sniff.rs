@@ -15,7 +15,7 @@ use crate::preamble::Ends;
 use crate::splitter::Ask;
 
 pub const H2_PREFACE: &[u8] = b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n";
-const READ_BYTES: usize = 512;
+const READ_BYTES: usize = 1 << 10;
 const METHOD_BYTES: usize = 20;
 /// A line this long that began like a request is taken for one.
 const LINE_BYTES: usize = 8 << 10;
@@ -49,11 +49,13 @@ pub async fn sniff(client: &mut Client, port: &Port, ends: Ends) -> Option<Spoke
     };
     let mut first = Vec::with_capacity(READ_BYTES);
     let mut probe = None;
-    tokio::select! {
-        biased;
-        read = timeout(limit, client.read_buf(&mut first)) => read.ok()?.ok()?,
-        () = server_speaks_first(port, ends, &mut probe) => return Some(Spoken::Tcp(probe)),
-    };
+    if !client.read_arrived(&mut first).ok()? {
+        tokio::select! {
+            biased;
+            read = timeout(limit, client.read_buf(&mut first)) => read.ok()?.ok()?,
+            () = server_speaks_first(port, ends, &mut probe) => return Some(Spoken::Tcp(probe)),
+        };
+    }
     if first.is_empty() {
         // A client may close its half at once and still want a greeting.
         let wants_greeting = port.protocol().is_none() && port.habit() != Habit::Http;

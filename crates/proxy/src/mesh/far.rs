@@ -122,8 +122,8 @@ async fn deliver(
         () = report(&mut tunnel.outbound, clock.as_ref()) => return,
     };
     let passed = match attempt {
-        Attempt::Answered(response, link) => delivery.pass_on(response, lease, link, None).await,
-        Attempt::Again(_, outcome) | Attempt::Failed(outcome) => Err(lease.end(outcome)),
+        Attempt::Answered(response) => delivery.pass_on(response, lease, None).await,
+        Attempt::Again(outcome) | Attempt::Failed(outcome) => Err(lease.end(outcome)),
     };
     let (mut response, upgraded) = match passed {
         Ok(passed) => passed,
@@ -159,13 +159,13 @@ async fn send(
     clock: Option<&Clock>,
 ) -> Attempt {
     loop {
-        request = match delivery.send(lease, linked, request, clock.map(|clock| move || clock.stop())).await {
-            Attempt::Again(unsent, Outcome::Stale) => unsent,
+        match delivery.send(lease, linked, &mut request, clock.map(|clock| move || clock.stop())).await {
+            Attempt::Again(Outcome::Stale) => {}
             attempt => return attempt,
-        };
+        }
         linked = match delivery.link(lease).await {
             Some(linked) => linked,
-            None => return Attempt::Again(request, Outcome::Unreachable),
+            None => return Attempt::Again(Outcome::Unreachable),
         };
     }
 }

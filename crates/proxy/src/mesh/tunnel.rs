@@ -18,7 +18,7 @@ use crate::body::Polled;
 use crate::gauge::Ticket;
 use crate::lease::Lease;
 use crate::lock;
-use crate::relay::relay;
+use crate::relay::{End, relay};
 
 /// Above any head, with all that the proxy adds to it.
 const FRAME_BYTES: usize = 1 << 20;
@@ -68,7 +68,7 @@ impl Tunnel {
     /// Carries bytes until both directions have ended. `lease` is held for no longer.
     ///
     /// A half-close passes as a note, and each proxy ends its stream only once it has passed everything on.
-    pub async fn relay(mut self, other: impl AsyncRead + AsyncWrite + Unpin, lease: Option<Lease>) {
+    pub async fn relay(mut self, other: impl End, lease: Option<Lease>) {
         relay(other, &mut self).await;
         drop(lease);
         // A reset would destroy last words that are still on their way.
@@ -79,6 +79,8 @@ impl Tunnel {
         }
     }
 }
+
+impl End for &mut Tunnel {}
 
 impl AsyncRead for Tunnel {
     fn poll_read(self: Pin<&mut Self>, cx: &mut Context<'_>, buf: &mut ReadBuf<'_>) -> Poll<io::Result<()>> {

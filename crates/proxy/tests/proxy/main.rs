@@ -4,6 +4,8 @@
 mod addresses;
 mod control;
 mod counting;
+mod differential;
+mod direct;
 mod draining;
 mod h2;
 mod holding;
