@@ -57,6 +57,7 @@ mod spot;
 mod state;
 mod steer;
 mod stranded;
+mod surplus;
 mod take_up;
 mod tidy;
 mod trial;

@@ -2,7 +2,6 @@
 
 use model::course::Standing;
 use model::event::EventKind;
-use model::instance::StopReason;
 use model::node::PinState;
 use model::policy::Order;
 use model::rollout::{Phase, RolloutKind};
@@ -16,10 +15,10 @@ use crate::leg::Leg;
 use crate::place::is_stateful;
 use crate::pre_start::Gate;
 use crate::queue::Queue;
-use crate::take_up::{add_slots, restore, take_up, vacate};
+use crate::take_up::{add_slots, restore, take_up};
 use crate::trial::Members;
 use crate::upkeep::is_under_way;
-use crate::{Change, run_state, trial};
+use crate::{Change, run_state, surplus, trial};
 
 /// Marks the slots that will go, so that the choice holds. Returns the first phase.
 pub(crate) fn begin(journal: &mut Journal, leg: &Leg) -> Phase {
@@ -58,12 +57,9 @@ pub(crate) fn roll(journal: &mut Journal, leg: &Leg, phase: Phase, began_at: Tim
         !pending && journal.step_count() == steps && leg.due(journal.state, is_starting).next().is_none();
     // Surplus slots serve until the others are in place, unless the file wants no two versions at once.
     if rolled || (leg.order == Order::StopFirst && leg.policy.parallelism == 0) {
-        let leaving =
-            journal.state.slots.due_of(&leg.name, |slot| slot.current.is_some() && leg.is_leaving(slot));
-        let why = if leg.goes_back { StopReason::RolledBack } else { StopReason::ScaledDown };
-        for slot in leaving.into_iter().cloned().collect::<Vec<_>>() {
-            vacate(journal, slot, why);
-        }
+        surplus::remove_all(journal, leg);
+    } else if journal.step_count() == steps {
+        surplus::give_way(journal, leg);
     }
     if rolled { Phase::Rolled } else { phase }
 }

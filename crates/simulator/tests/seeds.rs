@@ -130,3 +130,15 @@ fn a_drain_keeps_to_the_cap_that_a_rollout_is_bringing_in() {
 fn a_rollback_lifts_that_cap_in_the_same_pass() {
     assert!(!cluster::seeded::run(2263, false).outcomes.is_empty());
 }
+
+#[test]
+fn a_slot_that_waits_for_the_room_of_its_own_old_instance_goes_stop_first() {
+    assert!(!cluster::seeded::run(8585, false).outcomes.is_empty());
+}
+
+#[test]
+fn a_surplus_slot_gives_its_room_to_one_that_is_wanted() {
+    for seed in [4075, 6045, 7239] {
+        assert!(!cluster::seeded::run(seed, false).outcomes.is_empty());
+    }
+}

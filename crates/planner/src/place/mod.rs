@@ -89,6 +89,13 @@ impl Placer {
         })
     }
 
+    /// Whether a node would fit once `other`, a slot of the same service, had gone.
+    pub fn fits_without(&mut self, state: &StackState, heard: &Heard, wish: Wish, other: &Slot) -> bool {
+        let gone = Wish::new(other, wish.revision, None);
+        self.demand(state, wish).is_some()
+            && self.making_room(state, heard, gone, |placer| placer.find(state, heard, wish)).is_some()
+    }
+
     /// Whether the slot may stay on a node that does not fit it, as it asks for nothing new there.
     pub fn tolerates(&mut self, state: &StackState, heard: &Heard, wish: Wish) -> Option<NodeId> {
         let own = wish.own_node().filter(|&own| heard.nodes.is_heard(own))?;

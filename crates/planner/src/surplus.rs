@@ -1,0 +1,67 @@
+//! Takes away the slots that a leg has marked to go, and makes room for a slot that no node fits.
+
+use model::event::EventKind;
+use model::instance::StopReason;
+use model::slot::{MoveState, Pin, Slot};
+
+use crate::journal::Journal;
+use crate::leg::Leg;
+use crate::place::Wish;
+use crate::take_up::vacate;
+
+fn leaving(journal: &Journal, leg: &Leg) -> Vec<Slot> {
+    let is_leaving = |slot: &Slot| slot.current.is_some() && leg.is_leaving(slot);
+    journal.state.slots.due_of(&leg.name, is_leaving).into_iter().cloned().collect()
+}
+
+fn remove(journal: &mut Journal, leg: &Leg, slot: Slot) {
+    vacate(journal, slot, if leg.goes_back { StopReason::RolledBack } else { StopReason::ScaledDown });
+}
+
+pub(crate) fn remove_all(journal: &mut Journal, leg: &Leg) {
+    leaving(journal, leg).into_iter().for_each(|slot| remove(journal, leg, slot));
+}
+
+/// Whether a move is under way that may yet free some room.
+fn others_move(journal: &Journal, leg: &Leg) -> bool {
+    let overlaps =
+        |slot: &Slot| slot.previous.is_some() && slot.current.is_some_and(|pin| !pin.is_unplaced());
+    leg.due(journal.state, overlaps).next().is_some()
+}
+
+/// A surplus slot, or a slot's own old instance, goes early if it has the room that the slot waits for.
+/// Each would wait for the other otherwise.
+pub(crate) fn give_way(journal: &mut Journal, leg: &Leg) {
+    let heard = journal.heard;
+    let waits = |slot: &Slot| {
+        slot.current.is_some_and(|pin| pin.is_unplaced() && !slot.stopped)
+            && leg.own_move(slot).is_some_and(|own| own.state == MoveState::Starting)
+    };
+    let Some((slot, pin)) =
+        leg.due(journal.state, waits).find_map(|slot| Some((slot.clone(), slot.current?)))
+    else {
+        return;
+    };
+    // A surplus slot may be serving in the place of those that are down.
+    let may_be_down = if leg.insists_on_start_first() { 0 } else { leg.parallelism() };
+    let goes_down = |slot: &Slot| waits(slot) && slot.current.is_some_and(|pin| pin.exclusive);
+    let down = leg.due(journal.state, |slot| !heard.is_available(slot) || goes_down(slot)).count();
+    let wish = Wish::pending(&slot, pin);
+    if down > may_be_down || journal.find(wish).is_some() {
+        return;
+    }
+    let (leaving, alone) = (leaving(journal, leg), Wish { beside: None, ..wish });
+    if let Some(other) = leaving.iter().find(|other| journal.fits_without(wish, other)) {
+        remove(journal, leg, other.clone());
+    } else if wish.beside.is_some()
+        && down < may_be_down
+        && (leaving.iter().any(|other| journal.fits_without(alone, other))
+            || (!others_move(journal, leg) && journal.find(alone).is_some()))
+    {
+        // Its own old instance is in the way.
+        journal.slot_event(EventKind::SlotTakenUp, &slot.name, "goes stop-first for lack of room");
+        let (previous, why) = (slot.previous, slot.stop_reason);
+        journal.repin(slot, Some(Pin { exclusive: true, ..pin }), previous, why);
+        journal.end_step();
+    }
+}
