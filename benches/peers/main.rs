@@ -20,6 +20,7 @@ mod nomad;
 mod options;
 mod ours;
 mod outcomes;
+mod planner;
 mod processes;
 mod proxy;
 mod publish;
@@ -48,6 +49,7 @@ const ROWS: &[Row] = &[
     proxy::HTTP,
     proxy::TCP,
     proxy::IDLE,
+    planner::EVENT,
     kills::UNDER_LOAD,
     outcomes::PROCESSES,
     outcomes::CONTAINERS,
