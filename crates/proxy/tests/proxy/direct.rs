@@ -72,6 +72,24 @@ async fn a_request_may_come_in_few_pieces_or_in_many() {
     }
 }
 
+/// Only hyper gives the connection to the instance a task, which tells the two paths apart.
+#[tokio::test]
+async fn a_first_request_that_was_whole_before_it_was_accepted_goes_directly() {
+    let (rig, server) = Rig::serving(HTTP, patient()).await;
+    let _first = rig.send(GET).await;
+    let mut first_backend = server.accept().await;
+    first_backend.message().await;
+    let tasks = || tokio::runtime::Handle::current().metrics().num_alive_tasks();
+    let (before, body) = (tasks(), "a".repeat(4_000));
+    // These calls block, so the proxy gets no turn until all is sent.
+    let mut client = std::net::TcpStream::connect(rig.address).unwrap();
+    let request = format!("POST / HTTP/1.1\r\nHost: a\r\nContent-Length: {}\r\n\r\n{body}", body.len());
+    std::io::Write::write_all(&mut client, request.as_bytes()).unwrap();
+    let mut backend = server.accept().await;
+    assert_eq!(backend.message().await.body, body);
+    assert!(tasks() <= before + 1, "{} tasks, after {before}", tasks());
+}
+
 #[tokio::test]
 async fn bytes_past_an_answer_are_never_taken_for_the_next() {
     for (with_it, later) in [(head_of(0), String::new()), (String::new(), head_of(0))] {
