@@ -264,4 +264,3 @@ impl Follower<'_> {
         StackStatus { rollout, ..status }
     }
 }
-
