@@ -58,8 +58,8 @@ impl<'a> Journal<'a> {
         self.placer.find(self.state, self.heard, wish)
     }
 
-    pub fn fits_without(&mut self, wish: Wish, other: &Slot) -> bool {
-        self.placer.fits_without(self.state, self.heard, wish, other)
+    pub fn fits_without(&mut self, wish: Wish, others: &[Slot]) -> bool {
+        self.placer.fits_without(self.state, self.heard, wish, others)
     }
 
     pub fn tolerates(&mut self, wish: Wish) -> Option<NodeId> {

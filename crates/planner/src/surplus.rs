@@ -1,5 +1,7 @@
 //! Takes away the slots that a leg has marked to go, and makes room for a slot that no node fits.
 
+use std::collections::BTreeMap;
+
 use model::event::EventKind;
 use model::instance::StopReason;
 use model::slot::{MoveState, Pin, Slot};
@@ -29,6 +31,17 @@ fn others_move(journal: &Journal, leg: &Leg) -> bool {
     leg.due(journal.state, overlaps).next().is_some()
 }
 
+/// The surplus slots that have the room for a wish: one if that will do, and else those of one node.
+fn in_the_way(journal: &mut Journal, wish: Wish, leaving: &[Slot]) -> Option<Vec<Slot>> {
+    let mut by_node: BTreeMap<_, Vec<Slot>> = BTreeMap::new();
+    for slot in leaving {
+        by_node.entry(slot.current.map(|pin| pin.node)).or_default().push(slot.clone());
+    }
+    let singles = leaving.iter().map(|slot| vec![slot.clone()]);
+    let groups = by_node.into_values().filter(|group| group.len() > 1);
+    singles.chain(groups).find(|others| journal.fits_without(wish, others))
+}
+
 /// A surplus slot, or a slot's own old instance, goes early if it has the room that the slot waits for.
 /// Each would wait for the other otherwise.
 pub(crate) fn give_way(journal: &mut Journal, leg: &Leg) {
@@ -51,11 +64,11 @@ pub(crate) fn give_way(journal: &mut Journal, leg: &Leg) {
         return;
     }
     let (leaving, alone) = (leaving(journal, leg), Wish { beside: None, ..wish });
-    if let Some(other) = leaving.iter().find(|other| journal.fits_without(wish, other)) {
-        remove(journal, leg, other.clone());
+    if let Some(others) = in_the_way(journal, wish, &leaving) {
+        others.into_iter().for_each(|other| remove(journal, leg, other));
     } else if wish.beside.is_some()
         && down < may_be_down
-        && (leaving.iter().any(|other| journal.fits_without(alone, other))
+        && (in_the_way(journal, alone, &leaving).is_some()
             || (!others_move(journal, leg) && journal.find(alone).is_some()))
     {
         // Its own old instance is in the way.

@@ -137,6 +137,13 @@ fn a_slot_that_waits_for_the_room_of_its_own_old_instance_goes_stop_first() {
 }
 
 #[test]
+fn surplus_slots_that_share_a_node_give_its_room_together() {
+    for seed in [9394, 11309] {
+        assert!(!cluster::seeded::run(seed, false).outcomes.is_empty());
+    }
+}
+
+#[test]
 fn a_surplus_slot_gives_its_room_to_one_that_is_wanted() {
     for seed in [4075, 6045, 7239] {
         assert!(!cluster::seeded::run(seed, false).outcomes.is_empty());

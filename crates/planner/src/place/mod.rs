@@ -89,11 +89,17 @@ impl Placer {
         })
     }
 
-    /// Whether a node would fit once `other`, a slot of the same service, had gone.
-    pub fn fits_without(&mut self, state: &StackState, heard: &Heard, wish: Wish, other: &Slot) -> bool {
-        let gone = Wish::new(other, wish.revision, None);
-        self.demand(state, wish).is_some()
-            && self.making_room(state, heard, gone, |placer| placer.find(state, heard, wish)).is_some()
+    /// Whether a node would fit once `others`, slots of the same service, had gone.
+    pub fn fits_without(&mut self, state: &StackState, heard: &Heard, wish: Wish, others: &[Slot]) -> bool {
+        if self.demand(state, wish).is_none() {
+            return false;
+        }
+        self.count_all(state, wish);
+        let vacant: Vec<_> = others.iter().map(|other| Slot::vacant(other.name.clone())).collect();
+        others.iter().zip(&vacant).for_each(|(other, vacant)| self.swap(state, heard, Some(other), vacant));
+        let fits = self.find(state, heard, wish).is_some();
+        others.iter().zip(&vacant).for_each(|(other, vacant)| self.swap(state, heard, Some(vacant), other));
+        fits
     }
 
     /// Whether the slot may stay on a node that does not fit it, as it asks for nothing new there.
@@ -165,6 +171,11 @@ impl Placer {
         }
     }
 
+    fn count_all(&mut self, state: &StackState, wish: Wish) {
+        self.load.get_or_insert_with(|| crate::load(state));
+        self.counts.get_or_insert_with(|| holdings_by_node(state, &wish.slot.name.service));
+    }
+
     /// Looks at the nodes as they are once the pins that the wish replaces have gone.
     fn making_room<T>(
         &mut self,
@@ -173,8 +184,7 @@ impl Placer {
         wish: Wish,
         look: impl FnOnce(&mut Self) -> T,
     ) -> T {
-        self.load.get_or_insert_with(|| crate::load(state));
-        self.counts.get_or_insert_with(|| holdings_by_node(state, &wish.slot.name.service));
+        self.count_all(state, wish);
         let Some(stored) = state.slots.get(&wish.slot.name) else { return look(self) };
         let rest = Slot { current: wish.beside, ..Slot::vacant(stored.name.clone()) };
         self.swap(state, heard, Some(stored), &rest);
