@@ -1,6 +1,6 @@
 //! What several managers share: an etcd of three members, and an S3 server.
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::fs::{self, File};
 use std::net::{Ipv4Addr, SocketAddr};
 use std::path::Path;
@@ -16,7 +16,7 @@ pub const S3_VARIABLES: [(&str, &str); 2] =
     [("AWS_ACCESS_KEY_ID", "tester"), ("AWS_SECRET_ACCESS_KEY", "test-secret")];
 const ETCD_PORT: u16 = 2379;
 const S3_PORT: u16 = 8333;
-const FILER_PORT: u16 = 8888;
+const MASTER_PORT: u16 = 9333;
 
 pub struct Server {
     host: Host,
@@ -79,6 +79,7 @@ impl Drop for Server {
 pub struct Servers {
     pub etcd: Vec<Server>,
     pub s3: Server,
+    has_volumes: Cell<bool>,
 }
 
 impl Servers {
@@ -88,7 +89,7 @@ impl Servers {
         let members = hosts.each_ref().map(|host| format!("{0}=http://{0}:2380", host.address)).join(",");
         let etcd = hosts.into_iter().map(|host| Server::new(host.clone(), etcd(&host, &members))).collect();
         let host = lan.add_host();
-        Self { etcd, s3: Server::new(host.clone(), seaweed(&host)) }
+        Self { etcd, s3: Server::new(host.clone(), seaweed(&host)), has_volumes: Cell::new(false) }
     }
 
     /// The member that leads etcd, whose loss hurts most.
@@ -107,8 +108,12 @@ impl Servers {
     pub fn wait_until_up(&self) {
         self.etcd_leader();
         wait_until("S3 answers", || self.s3.ask(S3_PORT, "GET", "/healthz", "").is_some());
-        // Its port opens before it has a volume to write to, and a write meanwhile can hang for long.
-        wait_until("S3 has a volume", || self.s3.ask(FILER_PORT, "PUT", "/probe", "x").is_some());
+        // After its first volume it makes no other for 12 s, and a write to a bucket hangs meanwhile.
+        if !self.has_volumes.replace(true) {
+            wait_until("S3 makes volumes", || {
+                self.s3.ask(MASTER_PORT, "GET", "/vol/grow?count=2", "").is_some()
+            });
+        }
     }
 
     /// For `cluster move` and `cluster restore`, once the servers answer. Each name has a store of its own.

@@ -135,12 +135,12 @@ impl Server {
             command.args([format!("-{part}.port={port}"), format!("-{part}.port.grpc={grpc}")]);
             leftovers.push(format!("/tmp/seaweedfs-{part}-grpc-{grpc}.sock"));
         }
-        let (filer, port) = (ports[2], ports[3]);
+        let (master, port) = (ports[0], ports[3]);
         let mut server = Self::start(command, port);
         server.leftovers = leftovers;
         eventually("S3 starts", || TcpStream::connect(("127.0.0.1", port)).is_ok());
-        // Its port opens before it has a volume to write to, and a write meanwhile can hang for long.
-        eventually("S3 has a volume", || takes_a_file(filer).unwrap_or(false));
+        // After its first volume it makes no other for 12 s, and a write to a bucket hangs meanwhile.
+        eventually("S3 makes volumes", || makes_two_volumes(master).unwrap_or(false));
         server
     }
 
@@ -162,12 +162,12 @@ impl Server {
     }
 }
 
-fn takes_a_file(filer: u16) -> std::io::Result<bool> {
-    let (mut stream, mut answer) = (TcpStream::connect(("127.0.0.1", filer))?, String::new());
-    stream.set_read_timeout(Some(Duration::from_secs(2)))?;
-    stream.write_all(b"PUT /probe HTTP/1.0\r\nContent-Length: 1\r\n\r\nx")?;
+fn makes_two_volumes(master: u16) -> std::io::Result<bool> {
+    let (mut stream, mut answer) = (TcpStream::connect(("127.0.0.1", master))?, String::new());
+    stream.set_read_timeout(Some(Duration::from_secs(120)))?;
+    stream.write_all(b"GET /vol/grow?count=2 HTTP/1.0\r\n\r\n")?;
     stream.read_to_string(&mut answer)?;
-    Ok(answer.starts_with("HTTP/1.0 201"))
+    Ok(answer.starts_with("HTTP/1.0 200"))
 }
 
 pub fn base64(text: &str) -> String {
