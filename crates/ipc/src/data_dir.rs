@@ -124,15 +124,6 @@ impl DataDir {
     }
 }
 
-/// Replaces a file so that a reader, or a crash of ours, sees the old content or the new, whole.
-/// It does not wait for the disk: use it only for what a reboot makes worthless.
-pub fn replace_file(path: &Path, content: &[u8]) -> io::Result<()> {
-    let draft = path.with_added_extension("new");
-    fs::write(&draft, content).and_then(|()| fs::rename(&draft, path)).inspect_err(|_| {
-        let _ = fs::remove_file(&draft);
-    })
-}
-
 /// Changes with every boot of the kernel.
 pub fn boot_id() -> io::Result<String> {
     Ok(fs::read_to_string("/proc/sys/kernel/random/boot_id")?.trim().to_owned())

@@ -64,7 +64,10 @@ impl Writer {
             self.serial = serial;
         } else {
             self.serial = format::new_serial().max(self.serial.saturating_add(1));
-            file.set_len(0)?;
+            // Even for an empty file, this has ext4 write it out when it is closed.
+            if file.metadata()?.len() > 0 {
+                file.set_len(0)?;
+            }
             file.write_all(format::header(self.serial).as_bytes())?;
         }
         let length = file.metadata()?.len();

@@ -7,17 +7,8 @@ pub mod tree;
 
 use std::fs;
 use std::io;
-use std::os::fd::OwnedFd;
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
-
-use tokio::io::Interest;
-use tokio::io::unix::AsyncFd;
-
-pub fn watch_readable(fd: OwnedFd) -> io::Result<AsyncFd<OwnedFd>> {
-    // SAFETY: the `AsyncFd` owns the descriptor, and nothing here replaces it.
-    Ok(unsafe { AsyncFd::register_with_interest(fd, Interest::READABLE) }?)
-}
 
 pub fn is_same_file(a: impl AsRef<Path>, b: impl AsRef<Path>) -> bool {
     let key = |path: &Path| fs::metadata(path).ok().map(|file| (file.dev(), file.ino()));

@@ -20,7 +20,7 @@ impl Pidfd {
     /// For a PID that cannot have been reused, such as that of a child not yet reaped.
     pub fn open(pid: u32) -> io::Result<Self> {
         let raw = Pid::from_raw(pid.cast_signed()).ok_or(rustix::io::Errno::SRCH)?;
-        let fd = super::watch_readable(pidfd_open(raw, PidfdFlags::empty())?)?;
+        let fd = ipc::watch_readable(pidfd_open(raw, PidfdFlags::empty())?)?;
         Ok(Self { fd, pid })
     }
 

@@ -1,7 +1,7 @@
 //! What `/proc` says about a process. One that is gone, or hidden from us, reads as `None` or empty.
 
-use std::fs;
-use std::io;
+use std::fs::{self, File};
+use std::io::{self, Read};
 
 use serde::{Deserialize, Serialize};
 
@@ -77,7 +77,10 @@ fn numbered_entries(folder: &str) -> io::Result<Vec<u32>> {
 }
 
 fn read(path: &str) -> io::Result<Option<String>> {
-    Ok(unless_gone(fs::read(path))?.map(|bytes| String::from_utf8_lossy(&bytes).into_owned()))
+    // These files say that they are empty, so `fs::read` would take them 32 bytes at first.
+    let mut bytes = Vec::with_capacity(4096);
+    let read = File::open(path).and_then(|mut file| file.read_to_end(&mut bytes));
+    Ok(unless_gone(read)?.map(|_| String::from_utf8_lossy(&bytes).into_owned()))
 }
 
 /// Other errors, such as running out of descriptors, must not pass for "gone".

@@ -13,7 +13,6 @@ use tokio::io::unix::AsyncFd;
 
 use super::record::Files;
 use crate::logs::Writer;
-use crate::os::watch_readable;
 
 /// How much one stream may move before everything else gets a turn.
 const TURN_BYTES: usize = 16 << 10;
@@ -50,7 +49,7 @@ fn open_fifo(files: &Files, stream: Stream, flags: OFlags) -> io::Result<OwnedFd
 impl Output {
     pub fn open(files: &Files, log: Writer, [stdout, stderr]: Unfinished) -> io::Result<Self> {
         let pipe = |stream, unfinished| {
-            let fd = watch_readable(open_fifo(files, stream, OFlags::NONBLOCK)?)?;
+            let fd = ipc::watch_readable(open_fifo(files, stream, OFlags::NONBLOCK)?)?;
             io::Result::Ok(Pipe { stream, fd, unfinished: RefCell::new(unfinished) })
         };
         Ok(Self {

@@ -9,8 +9,6 @@ use std::time::Duration;
 use model::{Millis, Timestamp};
 use rustix::process::{Pid, PidfdFlags, Signal, getpgid, kill_process_group, pidfd_open, pidfd_send_signal};
 use rustix::time::{ClockId, clock_gettime};
-use tokio::io::Interest;
-use tokio::io::unix::AsyncFd;
 
 /// Whether the pids that the engine names are ours to see.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -36,8 +34,7 @@ impl Process {
     }
 
     pub async fn ended(self) {
-        // SAFETY: the `AsyncFd` owns the descriptor, and nothing here replaces it.
-        match unsafe { AsyncFd::register_with_interest(self.fd, Interest::READABLE) } {
+        match ipc::watch_readable(self.fd) {
             Ok(fd) if fd.readable().await.is_ok() => {}
             _ => std::future::pending().await,
         }
