@@ -1,6 +1,7 @@
 //! Watches a running instance: when to probe, and what the answers add up to.
 
 mod network;
+mod pause;
 mod schedule;
 
 use std::io;
@@ -12,7 +13,7 @@ use model::Timestamp;
 use model::instance::{Instance, Reload};
 use model::port::AppProtocol;
 use rustix::io::Errno;
-use tokio::time::{Instant, sleep_until};
+use tokio::time::Instant;
 
 pub use self::network::probe as probe_network;
 use self::schedule::{Gate, Health, Schedule};
@@ -123,11 +124,7 @@ async fn follow<P: Future<Output = Outcome>, F: Future<Output = ()>>(
 ) {
     let mut told = None;
     while let Some(due) = schedule.due() {
-        let pause = due.saturating_sub(age());
-        if !pause.is_zero() {
-            let Some(until) = Instant::now().checked_add(pause) else { return };
-            sleep_until(until).await;
-        }
+        pause::pause(due.saturating_sub(age())).await;
         let began = age();
         let outcome = probe().await;
         let observation = schedule.record(outcome, began, age());

@@ -9,6 +9,8 @@ use super::{Known, Outcome};
 use crate::resolver::Observation;
 
 const READY_FAILURES: u32 = 3;
+/// A small compiled program listens within a millisecond of its start.
+const SHORTEST_PAUSE: Duration = Duration::from_micros(250);
 
 pub trait Schedule {
     /// `None` when no further probe can change anything.
@@ -72,7 +74,7 @@ impl Schedule for Gate {
         };
         let pause = match self.ready_since {
             // Readiness is noticed a tenth late at most.
-            None => (ended / 10).clamp(ms(2), ms(250)),
+            None => (ended / 10).clamp(SHORTEST_PAUSE, ms(250)),
             Some(since) if self.ready && self.failures == 0 => {
                 (ended.saturating_sub(since) / 10).clamp(ms(250), ms(5000))
             }
@@ -174,7 +176,7 @@ mod tests {
 
     #[test]
     fn readiness_is_noticed_with_little_lag() {
-        for (at, lag) in [(0, 0), (7, 2), (100, 11), (1000, 101), (30_000, 250)] {
+        for (at, lag) in [(0, 0), (1, 0), (7, 1), (100, 11), (1000, 101), (30_000, 250)] {
             let turns = turns(Gate::new(NEW, true), |age| age >= at);
             assert!(matches!(turns[..], [(seen, "ready")] if seen <= at + lag), "{turns:?}");
         }
