@@ -131,6 +131,16 @@ impl SlotRecord {
         instance.end = Some(End { sequence: self.last_end, at, cause });
     }
 
+    /// For an end that is heard of only `now`. It matters in a planned replacement, which may be called off.
+    pub(super) fn put_off_restart(&mut self, index: usize, now: Timestamp) {
+        let pin = self.runs[index].instance.pin;
+        if self.hold_until.is_some()
+            && let Some(record) = self.pins.iter_mut().find(|record| record.pin.id == pin)
+        {
+            record.next.leave_time_to_answer(now);
+        }
+    }
+
     pub(super) fn prune_instances(&mut self) {
         let latest = |pin: &PinRecord| self.instances().filter(|instance| instance.pin == pin.pin.id).last();
         let latest: Vec<u64> = self.pins.iter().filter_map(latest).map(|instance| instance.number).collect();

@@ -144,6 +144,7 @@ impl SlotRecord {
                     _ => EndCause::Exited(exit),
                 };
                 self.end(index, at, cause);
+                self.put_off_restart(index, now);
             }
             (Observation::Lost, Running | Draining | Stopping) => {
                 self.end(index, now, stop_cause.unwrap_or(EndCause::Lost));

@@ -22,6 +22,16 @@ pub(super) enum Next {
     GaveUp,
 }
 
+impl Next {
+    /// The engine can take longer than the first back-off to tell of an exit. A release that has failed
+    /// would then start again before the manager could withdraw it.
+    pub fn leave_time_to_answer(&mut self, heard_at: Timestamp) {
+        if let Self::Restart { at, delay } = self {
+            *at = (*at).max(heard_at + FIRST_BACKOFF.min(*delay));
+        }
+    }
+}
+
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub(super) struct Restarts {
     total: u32,

@@ -50,6 +50,21 @@ fn the_delay_counts_from_the_failure_and_not_from_hearing_of_it() {
 }
 
 #[test]
+fn a_replacement_whose_exit_is_heard_of_late_leaves_the_manager_time_to_withdraw_it() {
+    // A longer delay has that time in it, and a file that asks for none gets none.
+    for (delay, restarts_at) in [(100, Some(250)), (30, Some(180)), (5_000, Some(5_010)), (0, None)] {
+        let launch = with(RestartCondition::Any, delay, 0, None);
+        let mut scene = Scene::running(&launch);
+        let hold_until = Some(Timestamp(60_000));
+        scene.apply(Assignment { hold_until, ..scene.assignment([pin(1, &launch)]) });
+        scene.at(150);
+        scene.see(1, Observation::Exited { exit: Exit::Code(3), at: Timestamp(10) });
+        assert_eq!(scene.live().is_empty(), restarts_at.is_some());
+        assert_eq!(scene.wake_up, restarts_at.map(Timestamp));
+    }
+}
+
+#[test]
 fn a_clock_that_is_set_back_costs_one_delay_at_most() {
     let mut scene = Scene::running(&with(RestartCondition::Any, 100, 0, None));
     scene.at(1_000_000);
