@@ -14,6 +14,7 @@ mod one_offs;
 mod operations;
 pub mod outage;
 mod own_ports;
+mod park;
 mod publisher;
 mod records;
 mod reports;

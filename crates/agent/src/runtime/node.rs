@@ -22,6 +22,7 @@ use super::hooks::{HookTask, StrayRuns};
 use super::notices::Link;
 use super::operations::{Ticket, Underway};
 use super::own_ports::OwnPorts;
+use super::park;
 use super::publisher::Publisher;
 use super::records::Records;
 use super::reports::Outbox;
@@ -175,7 +176,7 @@ impl Node {
         let (mut ledger, mut provided) =
             (self.drivers.containers.changes(), self.drivers.containers.stacks.state());
         self.await_engine(runtime);
-        let mut reports = None;
+        let (mut reports, mut runtime_stopped) = (None, tokio::spawn(std::future::pending::<()>()));
         while !self.agent.uplink.is_stopped() {
             self.renew_link(&mut reports);
             self.now = Timestamp::now();
@@ -190,12 +191,10 @@ impl Node {
             new_events.drain(..).for_each(|event| self.event(event));
             let is_owing = self.pass(backlog, reports.as_ref());
 
-            // The timer is a task, because one polled on this thread would panic when the runtime stops.
             let pause = if backlog { Duration::ZERO } else { self.pause() };
-            let mut timer = tokio::spawn(async move { tokio::time::sleep(pause).await });
-            let goes_on = runtime.block_on(async {
+            let goes_on = async {
                 tokio::select! {
-                    rang = &mut timer => return rang.is_ok(),
+                    _ = &mut runtime_stopped => return false,
                     notice = notices.recv(), if !is_detached => new_notices.extend(notice),
                     event = events.recv() => new_events.extend(event),
                     () = inbox.arrived.notified() => {}
@@ -204,9 +203,8 @@ impl Node {
                     _room = async { reports.as_ref()?.reserve().await.ok() }, if is_owing => {}
                 }
                 true
-            });
-            timer.abort();
-            if !goes_on {
+            };
+            if park::until(goes_on, pause) == Some(false) {
                 return;
             }
         }
