@@ -10,7 +10,7 @@ use bytes::Bytes;
 use rustix::buffer::spare_capacity;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::io::Errno;
-use rustix::net::{RecvFlags, SendFlags, recv, send};
+use rustix::net::{RecvFlags, SendFlags, Shutdown, getsockname, recv, send, shutdown};
 use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt, ReadBuf};
 use tokio::net::TcpStream;
 use tokio::time::Instant;
@@ -18,6 +18,7 @@ use tokio::time::Instant;
 use crate::direct::poll_bytes;
 use crate::pipe::Pipe;
 use crate::relay::End;
+use crate::socket::Socket;
 use crate::{Settings, lock, relay};
 
 /// Shared by the HTTP connection that reads and writes it and by the requests on it.
@@ -25,7 +26,7 @@ use crate::{Settings, lock, relay};
 pub struct Client(Arc<Mutex<State>>);
 
 struct State {
-    stream: TcpStream,
+    socket: Socket,
     /// Bytes that were read and put back.
     unread: Bytes,
     busy: usize,
@@ -40,9 +41,9 @@ struct State {
 pub struct Busy(Client);
 
 impl Client {
-    pub fn new(stream: TcpStream) -> Self {
+    pub fn new(stream: std::net::TcpStream) -> Self {
         Self(Arc::new(Mutex::new(State {
-            stream,
+            socket: Socket::Unwatched(stream),
             unread: Bytes::new(),
             busy: 0,
             quiet_since: Instant::now(),
@@ -52,11 +53,21 @@ impl Client {
     }
 
     pub fn local_address(&self) -> io::Result<SocketAddr> {
-        lock(&self.0).stream.local_addr()
+        Ok(getsockname(lock(&self.0).socket.fd()?)?.try_into()?)
     }
 
     pub fn keep_alive(&self) {
-        relay::keep_alive(&lock(&self.0).stream);
+        let _ = lock(&self.0).socket.watched().map(|stream| relay::keep_alive(stream));
+    }
+
+    /// While it is, [`poll_left`](Self::poll_left) notices nothing.
+    pub fn is_unwatched(&self) -> bool {
+        lock(&self.0).socket.is_unwatched()
+    }
+
+    /// A failure shows at the next read or write.
+    pub fn watch(&self) {
+        let _ = lock(&self.0).socket.watched();
     }
 
     /// Puts bytes back, to be read before anything else.
@@ -74,7 +85,7 @@ impl Client {
         if !state.unread.is_empty() {
             return Ok(false);
         }
-        match recv(&state.stream, spare_capacity(into), RecvFlags::empty()) {
+        match recv(state.socket.fd()?, spare_capacity(into), RecvFlags::empty()) {
             Ok(_) | Err(Errno::AGAIN | Errno::INTR) => {}
             Err(error) => return Err(error.into()),
         }
@@ -89,8 +100,9 @@ impl Client {
     /// Ready once the client has closed its half, unless it has sent more before that.
     pub fn poll_left(&self, cx: &mut Context<'_>) -> Poll<()> {
         let mut state = lock(&self.0);
-        if state.unread.is_empty() {
-            match ready!(poll_bytes(cx, &mut state.stream)) {
+        if state.unread.is_empty() && !state.socket.is_unwatched() {
+            let Ok(stream) = state.socket.watched() else { return Poll::Ready(()) };
+            match ready!(poll_bytes(cx, stream)) {
                 Ok(bytes) if !bytes.is_empty() => state.unread = bytes,
                 _ => return Poll::Ready(()),
             }
@@ -101,7 +113,7 @@ impl Client {
     /// Closes our half too, in the same packet if it can.
     pub async fn write_last(&mut self, bytes: &[u8]) -> io::Result<()> {
         let flags = SendFlags::MORE | SendFlags::NOSIGNAL;
-        let sent = send(&lock(&self.0).stream, bytes, flags).unwrap_or(0);
+        let sent = send(lock(&self.0).socket.fd()?, bytes, flags).unwrap_or(0);
         self.write_all(&bytes[sent..]).await?;
         self.shutdown().await
     }
@@ -137,7 +149,8 @@ impl Client {
     /// The kernel adds errors and full hang-ups to whatever is asked for.
     fn reports(&self, events: PollFlags) -> bool {
         let state = lock(&self.0);
-        poll(&mut [PollFd::new(&state.stream, events)], Some(&Timespec::default())) == Ok(1)
+        let Ok(fd) = state.socket.fd() else { return true };
+        poll(&mut [PollFd::new(&fd, events)], Some(&Timespec::default())) == Ok(1)
     }
 
     fn write_with(
@@ -145,7 +158,7 @@ impl Client {
         write: impl FnOnce(Pin<&mut TcpStream>) -> Poll<io::Result<usize>>,
     ) -> Poll<io::Result<usize>> {
         let mut state = lock(&self.0);
-        let written = write(Pin::new(&mut state.stream));
+        let written = write(Pin::new(state.socket.watched()?));
         if written.is_pending() {
             state.blocked_since.get_or_insert_with(Instant::now);
         } else if state.blocked_since.take().is_some() {
@@ -168,7 +181,7 @@ impl End for Client {
 
     fn splice(&mut self) -> io::Result<Option<Pipe>> {
         let mut state = lock(&self.0);
-        if state.unread.is_empty() { state.stream.splice() } else { Ok(None) }
+        if state.unread.is_empty() { state.socket.watched()?.splice() } else { Ok(None) }
     }
 
     fn poll_write_pipe(&mut self, cx: &mut Context<'_>, pipe: &mut Pipe) -> Poll<io::Result<usize>> {
@@ -178,9 +191,9 @@ impl End for Client {
 
 impl AsyncRead for Client {
     fn poll_read(self: Pin<&mut Self>, cx: &mut Context<'_>, buf: &mut ReadBuf<'_>) -> Poll<io::Result<()>> {
-        let mut state = lock(&self.0);
+        let (mut state, before) = (lock(&self.0), buf.filled().len());
         if state.unread.is_empty() {
-            ready!(Pin::new(&mut state.stream).poll_read(cx, buf))?;
+            ready!(state.socket.poll_read(cx, buf))?;
         } else {
             let count = state.unread.len().min(buf.remaining());
             buf.put_slice(&state.unread.split_to(count));
@@ -189,7 +202,8 @@ impl AsyncRead for Client {
                 state.unread = Bytes::new();
             }
         }
-        if state.busy == 0 {
+        // Some clients send a stray line end after a body, which begins no request.
+        if state.busy == 0 && buf.filled()[before..].iter().any(|byte| !b"\r\n".contains(byte)) {
             state.head_since.get_or_insert_with(Instant::now);
         }
         Poll::Ready(Ok(()))
@@ -217,7 +231,10 @@ impl AsyncWrite for Client {
         Poll::Ready(Ok(()))
     }
 
-    fn poll_shutdown(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
-        Pin::new(&mut lock(&self.0).stream).poll_shutdown(cx)
+    fn poll_shutdown(self: Pin<&mut Self>, _: &mut Context<'_>) -> Poll<io::Result<()>> {
+        Poll::Ready(match shutdown(lock(&self.0).socket.fd()?, Shutdown::Write) {
+            Ok(()) | Err(Errno::NOTCONN) => Ok(()),
+            Err(error) => Err(error.into()),
+        })
     }
 }

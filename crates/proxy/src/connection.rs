@@ -6,7 +6,7 @@ use std::net::SocketAddr;
 use std::pin::{Pin, pin};
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
-use std::task::{Context, Poll};
+use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
 use futures_util::FutureExt;
@@ -35,6 +35,8 @@ use crate::splitter::Ask;
 use crate::{lock, mesh};
 
 const LINGER: Duration = Duration::from_secs(2);
+/// For so long, the client of a connection's first request may leave unnoticed.
+const UNWATCHED_FOR: Duration = Duration::from_millis(100);
 const H2_STREAMS: u32 = 250;
 const H2_STREAM_WINDOW: u32 = BUFFER_BYTES as u32;
 /// Room for every stream's window, so that one stalled upload does not stall the others.
@@ -44,13 +46,14 @@ type Answer = Pin<Box<dyn Future<Output = Result<Response<ResponseBody>, Infalli
 
 /// Each stage is boxed, so that a connection holds the memory of its current stage alone.
 pub async fn serve(
-    stream: TcpStream,
+    stream: std::net::TcpStream,
     peer: SocketAddr,
     is_by_name: bool,
     port: Arc<Port>,
     lifecycle: Arc<Lifecycle>,
 ) {
     if let Some(mesh) = port.mesh() {
+        let Ok(stream) = TcpStream::from_std(stream) else { return };
         return Box::pin(mesh::serve(stream, mesh, lifecycle)).await;
     }
     let _open = port.meter().connections.enter();
@@ -143,9 +146,16 @@ async fn serve_h1(session: &Arc<Session>) -> bool {
 
 /// `None` if the HTTP/1 client timed out.
 async fn until_timed_out<T>(session: &Session, serving: &mut (impl Future<Output = T> + Unpin)) -> Option<T> {
-    let mut timer = pin!(sleep(session.port.settings.idle));
+    let Session { client, port, .. } = session;
+    let mut timer = pin!(sleep(if client.is_unwatched() { UNWATCHED_FOR } else { port.settings.idle }));
     poll_fn(|cx| match serving.poll_unpin(cx) {
         Poll::Ready(ended) => Poll::Ready(Some(ended)),
+        Poll::Pending if client.is_unwatched() => {
+            ready!(timer.as_mut().poll(cx));
+            client.watch();
+            cx.waker().wake_by_ref();
+            Poll::Pending
+        }
         Poll::Pending => poll_timed_out(cx, timer.as_mut(), session, false).map(|()| None),
     })
     .await

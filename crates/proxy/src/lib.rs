@@ -8,6 +8,7 @@
 //! common HTTP/1.1 messages, and hyper all others.
 
 mod body;
+mod caller;
 mod client;
 mod comparison;
 mod comparisons;
@@ -35,6 +36,7 @@ mod relay;
 mod rota;
 mod settings;
 mod sniff;
+mod socket;
 mod splitter;
 mod table;
 

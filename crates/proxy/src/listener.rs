@@ -3,12 +3,15 @@
 //! Other processes share the socket, so it is only ever closed, never shut down.
 
 use std::io::{self, ErrorKind};
+use std::net::{SocketAddr, TcpStream};
 use std::os::fd::{AsFd, OwnedFd};
 use std::sync::Arc;
 use std::time::Duration;
 
 use model::port::Listen;
-use tokio::net::TcpListener;
+use rustix::net::{SocketFlags, acceptfrom_with};
+use tokio::io::Interest;
+use tokio::io::unix::AsyncFd;
 use tokio::task::JoinSet;
 use tokio::time::sleep;
 
@@ -43,7 +46,7 @@ impl Lifecycle {
 }
 
 pub struct Listener {
-    socket: Arc<TcpListener>,
+    socket: Arc<AsyncFd<OwnedFd>>,
     accepting: JoinSet<()>,
 }
 
@@ -63,7 +66,7 @@ impl Listener {
         // An anchor's socket is bound to all of its addresses, and goes by one of them.
         let is_by_name =
             socket.local_addr()?.ip().is_unspecified() && listen.ip.is_some_and(|ip| !ip.is_unspecified());
-        let socket = Arc::new(TcpListener::from_std(socket)?);
+        let socket = Arc::new(ipc::watch_readable(socket.into())?);
         let mut accepting = JoinSet::new();
         accepting.spawn(accept(socket.clone(), is_by_name, port, lifecycle));
         Ok(Self { socket, accepting })
@@ -80,11 +83,11 @@ impl Listener {
 }
 
 /// There is no await between accepting a connection and handing it over, so an abort loses none.
-async fn accept(socket: Arc<TcpListener>, is_by_name: bool, port: Arc<Port>, lifecycle: Arc<Lifecycle>) {
+async fn accept(socket: Arc<AsyncFd<OwnedFd>>, is_by_name: bool, port: Arc<Port>, lifecycle: Arc<Lifecycle>) {
     let (mut failing, mut inherits_nodelay) = (false, false);
     loop {
         let accepted = if lifecycle.connections.count() < port.settings.connections {
-            socket.accept().await
+            socket.async_io(Interest::READABLE, next_client).await
         } else {
             Err(io::Error::other("the limit on open files allows no more clients"))
         };
@@ -112,4 +115,9 @@ async fn accept(socket: Arc<TcpListener>, is_by_name: bool, port: Arc<Port>, lif
             }
         }
     }
+}
+
+fn next_client(listener: &OwnedFd) -> io::Result<(TcpStream, SocketAddr)> {
+    let (client, peer) = acceptfrom_with(listener, SocketFlags::NONBLOCK | SocketFlags::CLOEXEC)?;
+    Ok((client.into(), peer.ok_or(ErrorKind::ConnectionAborted)?.try_into()?))
 }

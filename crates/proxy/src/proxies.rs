@@ -3,14 +3,14 @@
 use std::collections::BTreeSet;
 use std::fs;
 use std::io::{self, ErrorKind};
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::StreamExt;
 use futures_util::future::join_all;
 use futures_util::stream::FuturesUnordered;
-use ipc::{Channel, DataDir};
+use ipc::DataDir;
 use model::InstanceId;
 use model::routes::{Findings, Mesh, ProxyReply, ProxyRequest, Route, Routes};
 use model::traffic::Traffic;
@@ -19,17 +19,18 @@ use rustix::time::{ClockId, clock_gettime};
 use tokio::sync::Mutex;
 use tokio::time::{sleep, timeout};
 
+use crate::caller::Caller;
 use crate::{ProxyError, lock};
 
 const PATIENCE: Duration = Duration::from_secs(5);
 const DRAIN_RETRY: Duration = Duration::from_millis(100);
-const CALL_ATTEMPTS: u32 = 4;
 
 /// A handle on every proxy of a data folder, retiring ones included.
 #[derive(Clone)]
 pub struct Proxies {
     data_dir: DataDir,
     patience: Duration,
+    caller: Arc<Caller>,
     /// Locked for a whole `publish`, so that tables reach the file and the proxies in order.
     last: Arc<Mutex<Option<Stamp>>>,
     trials: Arc<std::sync::Mutex<Trials>>,
@@ -59,7 +60,13 @@ struct Stamp {
 
 impl Proxies {
     pub fn new(data_dir: DataDir) -> Self {
-        Self { data_dir, patience: PATIENCE, last: Arc::default(), trials: Arc::default() }
+        Self {
+            data_dir,
+            patience: PATIENCE,
+            caller: Arc::default(),
+            last: Arc::default(),
+            trials: Arc::default(),
+        }
     }
 
     /// Sets how long `publish` waits for a proxy before it calls it frozen.
@@ -107,7 +114,7 @@ impl Proxies {
         let sockets = self.sockets()?;
         let told = sockets.iter().map(|socket| async {
             let frozen = |_| ProxyError::Frozen { socket: socket.clone() };
-            timeout(self.patience, tell(socket, &request)).await.map_err(frozen)?
+            timeout(self.patience, self.caller.tell(socket, &request)).await.map_err(frozen)?
         });
         join_all(told).await.into_iter().chain([stored]).collect()
     }
@@ -128,7 +135,11 @@ impl Proxies {
     pub async fn inquire(&self) -> Inquiry {
         let sockets = self.sockets().ok();
         let asked = sockets.iter().flatten().map(|socket| async {
-            match timeout(self.patience, call(socket, &ProxyRequest::Evidence)).await.ok()?.ok()? {
+            match timeout(self.patience, self.caller.call(socket, &ProxyRequest::Evidence))
+                .await
+                .ok()?
+                .ok()?
+            {
                 Some(ProxyReply::Evidence(findings)) => Some(findings),
                 // It is gone, or of a release that knows no trials.
                 _ => Some(Vec::new()),
@@ -148,7 +159,7 @@ impl Proxies {
     pub async fn traffic(&self) -> (Vec<Traffic>, bool) {
         let Ok(sockets) = self.sockets() else { return (Vec::new(), false) };
         let asked = sockets.iter().map(|socket| async {
-            match timeout(self.patience, call(socket, &ProxyRequest::Traffic)).await.ok()?.ok()? {
+            match timeout(self.patience, self.caller.call(socket, &ProxyRequest::Traffic)).await.ok()?.ok()? {
                 Some(ProxyReply::Traffic(traffic)) => Some(Some(traffic)),
                 // It is gone, or of a release that counts nothing.
                 _ => Some(None),
@@ -163,7 +174,8 @@ impl Proxies {
     pub async fn withdrawal(&self) {
         let request = ProxyRequest::AwaitWithdrawal(lock(&self.trials).standing());
         let sockets = self.sockets().unwrap_or_default();
-        let mut answers: FuturesUnordered<_> = sockets.iter().map(|socket| call(socket, &request)).collect();
+        let mut answers: FuturesUnordered<_> =
+            sockets.iter().map(|socket| self.caller.call(socket, &request)).collect();
         while let Some(answer) = answers.next().await {
             if let Ok(Some(ProxyReply::Done)) = answer {
                 return;
@@ -174,7 +186,7 @@ impl Proxies {
 
     async fn tell_each(&self, request: &ProxyRequest) -> Result<(), ProxyError> {
         for socket in self.sockets()? {
-            tell(&socket, request).await?;
+            self.caller.tell(&socket, request).await?;
         }
         Ok(())
     }
@@ -207,6 +219,7 @@ impl Proxies {
         match paths {
             Ok(mut paths) => {
                 paths.retain(|path| path.extension().is_some_and(|extension| extension == "sock"));
+                self.caller.keep_only(&paths);
                 Ok(paths)
             }
             Err(error) if error.kind() == ErrorKind::NotFound => Ok(Vec::new()),
@@ -238,39 +251,6 @@ pub(crate) fn stored_routes(data_dir: &DataDir, boot: &str) -> Option<Routes> {
         Err(error) => {
             tracing::warn!("ignoring the routes in {}: {error}", file.display());
             None
-        }
-    }
-}
-
-/// Succeeds when the proxy has answered `Done`, or is gone.
-async fn tell(socket: &Path, request: &ProxyRequest) -> Result<(), ProxyError> {
-    let refused = |reason| ProxyError::Refused { socket: socket.to_owned(), reason };
-    match call(socket, request).await? {
-        None | Some(ProxyReply::Done) => Ok(()),
-        Some(ProxyReply::Refused(reason)) => Err(refused(reason)),
-        Some(other) => Err(refused(format!("unexpected reply {other:?}"))),
-    }
-}
-
-/// `None` when the proxy is gone.
-async fn call(socket: &Path, request: &ProxyRequest) -> Result<Option<ProxyReply>, ProxyError> {
-    let mut attempt = 0;
-    loop {
-        let call = async { Channel::connect(socket).await?.call(request).await };
-        let source = match call.await {
-            Ok(reply) => return Ok(Some(reply)),
-            Err(error) => error,
-        };
-        attempt += 1;
-        match source.kind() {
-            ErrorKind::NotFound => return Ok(None),
-            ErrorKind::ConnectionRefused => {
-                let _ = fs::remove_file(socket);
-                return Ok(None);
-            }
-            // It is probably exiting, which the next attempt to connect will prove.
-            _ if attempt < CALL_ATTEMPTS => sleep(Duration::from_millis(4u64.pow(attempt - 1))).await,
-            _ => return Err(ProxyError::Unreachable { socket: socket.to_owned(), source }),
         }
     }
 }

@@ -91,6 +91,25 @@ async fn a_first_request_that_was_whole_before_it_was_accepted_goes_directly() {
 }
 
 #[tokio::test]
+async fn a_connection_of_one_request_gets_its_whole_answer_however_large_or_late() {
+    for (bytes, is_late) in [(2, false), (2, true), (8 << 20, false)] {
+        let (rig, server) = Rig::serving(HTTP, patient()).await;
+        let mut client = rig.send("GET / HTTP/1.1\r\nHost: a\r\nConnection: close\r\n\r\n").await;
+        let (mut backend, body) = (server.accept().await, noise(1, bytes));
+        backend.message().await;
+        if is_late {
+            stays_pending(client.has_more()).await;
+        }
+        let answer = [head_of(bytes).as_bytes(), &body].concat();
+        let download = async {
+            client.until("\r\n\r\n").await;
+            client.rest().await
+        };
+        assert!(tokio::join!(backend.send(&answer), download).1 == body);
+    }
+}
+
+#[tokio::test]
 async fn bytes_past_an_answer_are_never_taken_for_the_next() {
     for (with_it, later) in [(head_of(0), String::new()), (String::new(), head_of(0))] {
         let (rig, server) = Rig::serving(HTTP, patient()).await;

@@ -175,6 +175,8 @@ async fn an_unfinished_head_times_out_but_an_idle_connection_does_not() {
     server.accept().await.answer("").await;
     client.message().await;
     stays_pending(client.has_more()).await;
+    client.send("\r\n").await;
+    stays_pending(client.has_more()).await;
     client.send("GET / HTTP/1.1\r\nHo").await;
     assert_eq!(client.rest().await, b"");
 }
