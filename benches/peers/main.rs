@@ -13,6 +13,7 @@ mod crash;
 mod deployer;
 mod engine;
 mod http;
+mod kept;
 mod kills;
 mod load;
 mod memory;
@@ -35,6 +36,7 @@ use clap::Parser;
 
 use bench::Row;
 use common::Result;
+use kept::Kept;
 use options::Options;
 
 const ROWS: &[Row] = &[
@@ -79,6 +81,7 @@ fn run(options: &Options) -> Result<ExitCode> {
             return Err(format!("the folder of {} does not exist", path.display()).into());
         }
     }
+    let kept = options.keep.as_deref().map(Kept::open).transpose()?;
     let sandbox = sandbox::Sandbox::new(options)?;
     let mut reports = Vec::new();
     for row in rows {
@@ -88,9 +91,12 @@ fn run(options: &Options) -> Result<ExitCode> {
             return Ok(ExitCode::from(130));
         }
         println!("{report}");
+        kept.iter().try_for_each(|kept| kept.save(row, &report))?;
         reports.push(report);
     }
-    let pages = [(&options.markdown, publish::markdown(&reports)), (&options.plot, publish::plot(&reports))];
+    let with_earlier = kept.map(|kept| kept.load(ROWS)).transpose()?;
+    let shown = with_earlier.as_ref().unwrap_or(&reports);
+    let pages = [(&options.markdown, publish::markdown(shown)), (&options.plot, publish::plot(shown))];
     for (path, text) in pages.iter().filter_map(|(path, text)| Some((path.as_ref()?, text))) {
         fs::write(path, text).map_err(|cause| format!("{}: {cause}", path.display()))?;
     }

@@ -40,6 +40,9 @@ pub struct Options {
     /// Write the plot to this file, as SVG
     #[arg(long, value_name = "FILE")]
     pub plot: Option<PathBuf>,
+    /// Keep each row's report in this folder. The tables and the plot then also have the rows of earlier runs
+    #[arg(long, value_name = "FOLDER")]
+    pub keep: Option<PathBuf>,
     /// The row's folder, when the sandbox runs this program again.
     #[arg(long, hide = true)]
     pub inside: Option<PathBuf>,

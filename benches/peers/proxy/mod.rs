@@ -58,12 +58,12 @@ fn compare(bench: &Bench, report: &mut Report, mode: Mode, loads: &[(&str, Load)
         let mut tails = ["Rollwright", "nginx", "HAProxy"].map(|name| Series::new(name, Vec::new()));
         let [first, second, third] = &mut tails;
         let turn = |target: Target, tail: &mut Series| {
-            let run = wrk::run(&folder, target, load, bench.size(3, 1))?;
+            let run = wrk::run(&folder, target, load)?;
             tail.samples.push(run.p99_ms);
             Ok(run.per_cpu_second)
         };
         let rates = bench.interleave(
-            5,
+            15,
             [
                 ("Rollwright", &mut || turn(targets[0], first)),
                 ("nginx", &mut || turn(targets[1], second)),

@@ -32,11 +32,12 @@ pub struct Run {
     pub p99_ms: f64,
 }
 
-pub fn run(folder: &Path, target: Target, load: Load, seconds: u32) -> Result<Run> {
+/// For one second: many short turns share a noisy machine more evenly than a few long ones.
+pub fn run(folder: &Path, target: Target, load: Load) -> Result<Run> {
     let script = folder.join("summary.lua");
     fs::write(&script, SUMMARY)?;
     let mut wrk = Command::new("wrk");
-    wrk.args(["-t1", "--timeout=60s", &format!("-c{}", load.connections), &format!("-d{seconds}s")]);
+    wrk.args(["-t1", "--timeout=60s", &format!("-c{}", load.connections), "-d1s"]);
     wrk.args(load.reconnects.then_some("-HConnection: close")).arg("-s").arg(script);
     wrk.arg(format!("http://127.0.0.1:{}{}", target.port, load.path));
     let before = cpu_seconds(&[target.pid])?;
