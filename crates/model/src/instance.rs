@@ -142,6 +142,31 @@ pub enum StopReason {
 }
 
 impl Instance {
+    /// One that is yet to be prepared.
+    pub fn new(number: u64, pin: Generation, attempt: u32, revision: RevisionNumber, now: Timestamp) -> Self {
+        Self {
+            number,
+            node: NodeId::FIRST,
+            pin,
+            attempt,
+            failed_hooks: 0,
+            revision,
+            state: InstanceState::Preparing,
+            ready: false,
+            pid: None,
+            container_id: None,
+            address: None,
+            ports: BTreeMap::new(),
+            created_at: now,
+            started_at: None,
+            ready_at: None,
+            unhealthy_at: None,
+            probe_output: None,
+            reload: None,
+            end: None,
+        }
+    }
+
     /// Neither ended nor on its way there.
     pub fn is_alive(&self) -> bool {
         self.state <= InstanceState::Running

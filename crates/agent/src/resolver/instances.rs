@@ -1,7 +1,5 @@
 //! When a slot's instances are made and told to stop, and how long they are remembered.
 
-use std::collections::BTreeMap;
-
 use model::instance::{End, EndCause, Instance, InstanceState};
 use model::limits::KEPT_ENDED_INSTANCES;
 use model::{Generation, Millis, RevisionNumber, Timestamp};
@@ -159,29 +157,8 @@ impl SlotRecord {
 
 impl Run {
     pub fn new(number: u64, pin: Generation, attempt: u32, revision: RevisionNumber, now: Timestamp) -> Self {
-        let instance = Instance {
-            number,
-            node: Default::default(),
-            pin,
-            attempt,
-            failed_hooks: 0,
-            revision,
-            state: InstanceState::Preparing,
-            ready: false,
-            pid: None,
-            container_id: None,
-            address: None,
-            ports: BTreeMap::new(),
-            created_at: now,
-            started_at: None,
-            ready_at: None,
-            unhealthy_at: None,
-            probe_output: None,
-            reload: None,
-            end: None,
-        };
         Self {
-            instance,
+            instance: Instance::new(number, pin, attempt, revision, now),
             leaving: None,
             drain_until: None,
             stop_grace: None,

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use model::instance::{End, EndCause, Exit, Instance, InstanceState};
 use model::node::{AssignedPin, Assignment, PinReport, PinState, SlotReport};
 use model::spec::Completion;
-use model::{NodeId, SlotName, Timestamp};
+use model::{SlotName, Timestamp};
 
 use crate::services::BAD;
 
@@ -36,7 +36,8 @@ impl Machine {
             for AssignedPin { pin, .. } in &assignment.pins {
                 let is_held = pin.exclusive && instances.iter().any(|instance| instance.end.is_none());
                 if !pin.completed && !is_held && instances.iter().all(|instance| instance.pin != pin.id) {
-                    instances.push(starting(instances.len() as u64 + 1, *pin, now));
+                    let new = Instance::new(instances.len() as u64 + 1, pin.id, 1, pin.revision, now);
+                    instances.push(Instance { state: InstanceState::Starting, ..new });
                 }
             }
         }
@@ -96,28 +97,4 @@ fn advance(
         return None;
     }
     is_job.then_some(EndCause::Completed)
-}
-
-fn starting(number: u64, pin: model::slot::Pin, now: Timestamp) -> Instance {
-    Instance {
-        number,
-        node: NodeId::FIRST,
-        pin: pin.id,
-        attempt: 1,
-        failed_hooks: 0,
-        revision: pin.revision,
-        state: InstanceState::Starting,
-        ready: false,
-        pid: None,
-        container_id: None,
-        address: None,
-        ports: BTreeMap::new(),
-        created_at: now,
-        started_at: None,
-        ready_at: None,
-        unhealthy_at: None,
-        probe_output: None,
-        reload: None,
-        end: None,
-    }
 }

@@ -141,25 +141,14 @@ impl Stack {
 
 fn started(pin: model::slot::Pin, now: Timestamp, is_broken: bool) -> Instance {
     Instance {
-        reload: None,
-        failed_hooks: 0,
-        number: pin.id.0,
         node: pin.node,
-        pin: pin.id,
-        attempt: 1,
-        revision: pin.revision,
         state: if is_broken { InstanceState::Ended } else { InstanceState::Running },
         ready: !is_broken,
         pid: Some(1),
-        container_id: None,
-        address: None,
-        ports: BTreeMap::new(),
-        created_at: now,
         started_at: Some(now),
         ready_at: (!is_broken).then_some(now),
-        unhealthy_at: None,
-        probe_output: None,
         end: is_broken.then_some(End { sequence: pin.id.0, at: now, cause: EndCause::Exited(Exit::Code(1)) }),
+        ..Instance::new(pin.id.0, pin.id, 1, pin.revision, now)
     }
 }
 
