@@ -8,7 +8,7 @@ use model::instance::Exit;
 use model::{Generation, InstanceId, Millis, SlotKey, SlotName, Timestamp};
 
 use crate::machine::Machine;
-use crate::{Config, HookProcess, Outcome, Script};
+use crate::{Config, HookProcess, Life, Outcome, Script};
 
 const GRACE: Millis = Millis::seconds(10);
 
@@ -31,13 +31,13 @@ impl HookRuns {
     /// As when the system shuts down.
     pub fn signal(&mut self, slot: &SlotName, now: Timestamp) {
         for run in self.all.iter_mut().filter(|run| run.slot() == slot) {
-            run.end_by(Exit::Signal(15), now);
+            run.life.end_by(Exit::Signal(15), now);
         }
     }
 
     pub fn reboot(&mut self, now: Timestamp) {
         for index in std::mem::take(&mut self.known).into_values() {
-            self.all[index].end_by(Exit::Unknown, now);
+            self.all[index].life.end_by(Exit::Unknown, now);
             self.all[index].is_lost = true;
         }
     }
@@ -45,7 +45,7 @@ impl HookRuns {
     /// The slot's runs count from 1 again, and after `down` so do pins.
     pub fn forget_slot(&mut self, key: &SlotKey) {
         self.started.retain(|id| id.key != *key);
-        self.all.iter_mut().filter(|run| run.id.key == *key).for_each(|run| run.pin = Generation(0));
+        self.all.iter_mut().filter(|run| run.id.key == *key).for_each(|run| run.life.pin = Generation(0));
     }
 }
 
@@ -71,8 +71,8 @@ impl Machine {
             HookOperation::Halt(order) => {
                 if let Some(run) = self.hooks.known.get(&order.id).map(|&index| &mut self.hooks.all[index]) {
                     match (*run.halted_at.get_or_insert(now), run.script.ignores_signal) {
-                        (at, true) => run.end_by(Exit::Signal(9), at + GRACE),
-                        (at, false) => run.end_by(Exit::Signal(15), at + Millis(1)),
+                        (at, true) => run.life.end_by(Exit::Signal(9), at + GRACE),
+                        (at, false) => run.life.end_by(Exit::Signal(15), at + Millis(1)),
                     }
                 }
                 order
@@ -112,23 +112,21 @@ impl Machine {
         let pin =
             record.report().hooks.runs.iter().find(|run| run.number == order.number()).map(|run| run.pin);
         self.hooks.known.insert(id.clone(), self.hooks.all.len());
+        let exit = match outcome {
+            Outcome::Passes => Some((Exit::Code(0), now + script.length)),
+            Outcome::Fails => Some((Exit::Code(1), now + script.length)),
+            Outcome::CannotStart => Some((Exit::Code(127), now)),
+            Outcome::Hangs => None,
+        };
+        let (pin, launch) = (pin.unwrap_or_default(), order.launch.clone());
         self.hooks.all.push(HookProcess {
-            id: id.clone(),
+            life: Life { id: id.clone(), pin, launch, started_at: now, exit },
             hook: order.hook.clone(),
-            pin: pin.unwrap_or_default(),
-            launch: order.launch.clone(),
             revision: order.revision,
             from: order.from,
             instance: order.instance.clone(),
             arguments: order.arguments.clone(),
             script,
-            started_at: now,
-            exit: match outcome {
-                Outcome::Passes => Some((Exit::Code(0), now + script.length)),
-                Outcome::Fails => Some((Exit::Code(1), now + script.length)),
-                Outcome::CannotStart => Some((Exit::Code(127), now)),
-                Outcome::Hangs => None,
-            },
             halted_at: None,
             is_lost: false,
         });

@@ -18,8 +18,8 @@ use model::trial::TrialReport;
 use model::{Digest, Millis, NodeId, SlotName, SlotNumber};
 use planner::{Change, Command, Heard, Liveness, Provisions, StackState, Step};
 
+use crate::clock::EPOCH;
 use crate::file::up_request;
-use crate::world::EPOCH;
 use crate::{Behaviour, name, server};
 
 const PARALLELISM: u32 = 10;

@@ -7,10 +7,12 @@
 mod agent;
 mod check_runs;
 mod checks;
+mod clock;
 pub mod cluster;
 mod file;
 mod hook_driver;
 pub mod large;
+mod life;
 mod link;
 mod machine;
 mod manager;
@@ -23,6 +25,7 @@ mod world;
 
 pub use check_runs::CheckProcess;
 pub use file::{Service, job, name, server, worker};
+pub use life::Life;
 pub use manager::Request;
 pub use script::{Config, HookProcess, Outcome, Script};
 pub use workload::{Answers, Behaviour, Fate, Process};

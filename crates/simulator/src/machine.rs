@@ -13,7 +13,7 @@ use crate::checks::Told;
 use crate::file::{command, config};
 use crate::hook_driver::HookRuns;
 use crate::proxy::Proxy;
-use crate::{Behaviour, Config, Fate, Process, Service};
+use crate::{Behaviour, Config, Fate, Life, Process, Service};
 
 #[derive(Default)]
 pub(crate) struct Machine {
@@ -69,13 +69,16 @@ impl Machine {
         let started_up = (fate != Fate::NeverReady).then_some(now + behaviour.startup);
         let ready_at = if Readiness::of(launch, None) == Readiness::Running { Some(now) } else { started_up };
         let mut process = Process {
-            id: id.clone(),
+            life: Life {
+                id: id.clone(),
+                pin: instance.pin,
+                launch: launch.clone(),
+                started_at: now,
+                exit: None,
+            },
             pid: 1000 + self.processes.len() as u32,
-            pin: instance.pin,
             attempt: instance.attempt,
-            launch: launch.clone(),
             behaviour,
-            started_at: now,
             ready_at,
             proving_since: ready_at,
             written: config(launch).cloned(),
@@ -85,13 +88,12 @@ impl Machine {
             is_routed: false,
             unrouted_at: None,
             signalled_at: None,
-            exit: None,
             is_unlucky: fate != Fate::Good,
         };
         match fate {
-            Fate::Exits { code, after } => process.exit = Some((Exit::Code(code), now + after)),
+            Fate::Exits { code, after } => process.life.exit = Some((Exit::Code(code), now + after)),
             _ if launch.completion == Completion::Required => {
-                process.exit = started_up.map(|at| (Exit::Code(0), at));
+                process.life.exit = started_up.map(|at| (Exit::Code(0), at));
             }
             Fate::TurnsUnhealthy { after } => process.unhealthy_at = Some(now + after),
             Fate::Stumbles { after, until } => {
@@ -122,7 +124,8 @@ impl Machine {
         let Some(process) = self.known.get(id).map(|&index| &mut self.processes[index]) else { return };
         if process.pin != instance.pin {
             assert!(process.launch.reloads_into(launch), "reload: {id} cannot go on under that launch");
-            (process.pin, process.attempt, process.launch) = (instance.pin, instance.attempt, launch.clone());
+            (process.life.pin, process.life.launch) = (instance.pin, launch.clone());
+            process.attempt = instance.attempt;
         }
         process.proving_since = instance.proving_since();
     }
@@ -154,16 +157,16 @@ impl Machine {
         assert!(!process.is_routed, "stopping: {id} was signalled while it had a route");
         let at = *process.signalled_at.get_or_insert(now);
         if let Some(shutdown) = process.behaviour.shutdown {
-            process.end_by(Exit::Signal(signal), at + shutdown);
+            process.life.end_by(Exit::Signal(signal), at + shutdown);
         }
-        process.end_by(Exit::Signal(9), at + grace);
+        process.life.end_by(Exit::Signal(9), at + grace);
     }
 
     /// Ends a slot's oldest live process from outside.
     pub fn kill(&mut self, slot: &SlotName, exit: Exit, now: Timestamp) {
         let mut processes = self.processes.iter_mut();
         if let Some(process) = processes.find(|process| process.slot() == slot && process.is_alive(now)) {
-            process.end_by(exit, now);
+            process.life.end_by(exit, now);
             process.is_unlucky = true;
         }
     }
@@ -171,7 +174,7 @@ impl Machine {
     pub fn reboot(&mut self, now: Timestamp) {
         for index in std::mem::take(&mut self.known).into_values() {
             let process = &mut self.processes[index];
-            process.exit = Some((Exit::Unknown, process.ended_at().min(now)));
+            process.life.exit = Some((Exit::Unknown, process.ended_at().min(now)));
             (process.is_unlucky, process.is_routed) = (true, false);
         }
         self.hooks.reboot(now);
@@ -190,7 +193,7 @@ impl Machine {
         self.processes
             .iter_mut()
             .filter(|process| process.id.key == *key)
-            .for_each(|process| process.pin = Generation(0));
+            .for_each(|process| process.life.pin = Generation(0));
         self.hooks.forget_slot(key);
     }
 

@@ -214,7 +214,7 @@ impl Manager {
 
     pub fn trace(&self, now: Timestamp, what: std::fmt::Arguments) {
         if self.tracing {
-            crate::world::trace(now, what);
+            crate::clock::trace(now, what);
         }
     }
 }

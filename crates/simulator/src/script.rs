@@ -1,14 +1,13 @@
 //! How a hook behaves, and the processes that run it.
 
 use std::hash::{DefaultHasher, Hash, Hasher};
-use std::sync::Arc;
+use std::ops::Deref;
 
 use model::hook::{Hook, HookName, Lock};
 use model::instance::Exit;
-use model::spec::Launch;
-use model::{Digest, Generation, InstanceId, Millis, RevisionNumber, SlotName, Timestamp};
+use model::{Digest, InstanceId, Millis, RevisionNumber, Timestamp};
 
-use crate::file::command;
+use crate::Life;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Script {
@@ -100,10 +99,8 @@ impl Config {
 /// What really happens to one run of a hook or an action. A time may lie in the future.
 #[derive(Clone, Debug)]
 pub struct HookProcess {
-    pub id: InstanceId,
+    pub life: Life,
     pub hook: HookName,
-    pub pin: Generation,
-    pub launch: Arc<Launch>,
     pub revision: RevisionNumber,
     pub from: Option<RevisionNumber>,
     /// The instance that it acts on.
@@ -111,37 +108,21 @@ pub struct HookProcess {
     /// An action's is its request.
     pub arguments: Vec<String>,
     pub script: Script,
-    pub started_at: Timestamp,
-    pub exit: Option<(Exit, Timestamp)>,
     pub halted_at: Option<Timestamp>,
     /// A reboot came before the agent had let go of it.
     pub is_lost: bool,
 }
 
 impl HookProcess {
-    pub fn slot(&self) -> &SlotName {
-        &self.id.key.slot
-    }
-
-    pub fn release(&self) -> &str {
-        &command(&self.launch)[1]
-    }
-
-    pub fn ended_at(&self) -> Timestamp {
-        self.exit.map_or(Timestamp(u64::MAX), |(_, at)| at)
-    }
-
-    pub fn is_alive(&self, now: Timestamp) -> bool {
-        now < self.ended_at()
-    }
-
     pub fn has_passed(&self, now: Timestamp) -> bool {
         self.exit.is_some_and(|(exit, at)| exit == Exit::Code(0) && at <= now)
     }
+}
 
-    pub(crate) fn end_by(&mut self, exit: Exit, at: Timestamp) {
-        if at < self.ended_at() {
-            self.exit = Some((exit, at));
-        }
+impl Deref for HookProcess {
+    type Target = Life;
+
+    fn deref(&self) -> &Life {
+        &self.life
     }
 }

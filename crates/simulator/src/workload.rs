@@ -1,12 +1,10 @@
 //! How a release behaves, and the processes that run it.
 
-use std::sync::Arc;
+use std::ops::Deref;
 
-use model::instance::Exit;
-use model::spec::Launch;
-use model::{Digest, Generation, InstanceId, Millis, SlotName, Timestamp};
+use model::{Digest, Millis, Timestamp};
 
-use crate::file::command;
+use crate::Life;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Behaviour {
@@ -105,14 +103,11 @@ impl Behaviour {
 /// What really happens to a process, whatever the daemon has heard. A time may lie in the future.
 #[derive(Clone, Debug)]
 pub struct Process {
-    pub id: InstanceId,
+    pub life: Life,
     pub pid: u32,
-    /// This, `attempt` and `launch` follow a reload.
-    pub pin: Generation,
+    /// It follows a reload.
     pub attempt: u32,
-    pub launch: Arc<Launch>,
     pub behaviour: Behaviour,
-    pub started_at: Timestamp,
     pub ready_at: Option<Timestamp>,
     /// When it was first ready under `launch`.
     pub proving_since: Option<Timestamp>,
@@ -124,32 +119,14 @@ pub struct Process {
     pub is_routed: bool,
     pub unrouted_at: Option<Timestamp>,
     pub signalled_at: Option<Timestamp>,
-    pub exit: Option<(Exit, Timestamp)>,
     /// Its release is bad here, or a fault has hit it.
     pub is_unlucky: bool,
 }
 
-impl Process {
-    pub fn slot(&self) -> &SlotName {
-        &self.id.key.slot
-    }
+impl Deref for Process {
+    type Target = Life;
 
-    pub fn release(&self) -> &str {
-        &command(&self.launch)[1]
-    }
-
-    /// The end of time for one that will run on.
-    pub fn ended_at(&self) -> Timestamp {
-        self.exit.map_or(Timestamp(u64::MAX), |(_, at)| at)
-    }
-
-    pub fn is_alive(&self, now: Timestamp) -> bool {
-        now < self.ended_at()
-    }
-
-    pub(crate) fn end_by(&mut self, exit: Exit, at: Timestamp) {
-        if at < self.ended_at() {
-            self.exit = Some((exit, at));
-        }
+    fn deref(&self) -> &Life {
+        &self.life
     }
 }

@@ -1,4 +1,4 @@
-//! The clock, and the faults that can be dealt to what runs on it.
+//! One stack on one machine, and the faults that can be dealt to it.
 
 use model::instance::Exit;
 use model::{Millis, SlotName, Timestamp};
@@ -6,18 +6,10 @@ use planner::StackState;
 
 use crate::agent::Agent;
 use crate::checks::{Checks, Scene};
+use crate::clock::{self, Clocked, EPOCH};
 use crate::link::Link;
 use crate::machine::Machine;
 use crate::manager::Manager;
-
-pub(crate) const EPOCH: Timestamp = Timestamp(1_700_000_000_000);
-/// Far more than any deadline that a scenario or a seed sets.
-const PATIENCE: Millis = Millis::seconds(3 * 3600);
-
-pub(crate) fn trace(now: Timestamp, what: std::fmt::Arguments) {
-    let ms = now.since(EPOCH).0;
-    println!("{:>5}.{:03}  {what}", ms / 1000, ms % 1000);
-}
 
 #[derive(Clone, Debug)]
 pub enum Fault {
@@ -134,34 +126,14 @@ impl World {
     }
 
     pub fn run_for(&mut self, ms: u64) {
-        let end = self.now + Millis(ms);
-        self.turn();
-        while self.now < end {
-            self.now = self.next_time().map_or(end, |next| next.min(end));
-            self.turn();
-        }
+        clock::run_for(self, Millis(ms));
     }
 
     /// Panics if the condition does not come about.
     pub fn run_until(&mut self, what: &str, is_met: impl Fn(&Self) -> bool) {
-        let limit = self.now + PATIENCE;
-        self.turn();
-        while !is_met(self) {
-            let Some(next) = self.next_time().filter(|&next| next < limit) else {
-                panic!("stuck: it never happens that {what}; the planner waits for {:?}", self.manager.waits);
-            };
-            self.now = next;
-            self.turn();
-        }
+        clock::run_until(self, what, is_met);
     }
 
-    fn next_time(&self) -> Option<Timestamp> {
-        let manager = self.manager.wake_at.filter(|_| self.link.broken_until.is_none());
-        let times = [self.agent.wake_at, manager, self.link.wake_at(), self.machine.proxy.wake_at()];
-        self.daemon_back_at.or(times.into_iter().flatten().min()).map(|next| next.max(self.now))
-    }
-
-    /// Does all that is due at this instant.
     fn turn(&mut self) {
         let now = self.now;
         self.machine.proxy.serve(&self.machine.routes, &self.machine.processes, now);
@@ -255,5 +227,28 @@ impl World {
 
     pub(crate) fn trace(&self, what: std::fmt::Arguments) {
         self.manager.trace(self.now, what);
+    }
+}
+
+impl Clocked for World {
+    const PATIENCE: Millis = Millis::seconds(3 * 3600);
+
+    fn time(&self) -> Timestamp {
+        self.now
+    }
+
+    fn next_time(&self) -> Option<Timestamp> {
+        let manager = self.manager.wake_at.filter(|_| self.link.broken_until.is_none());
+        let times = [self.agent.wake_at, manager, self.link.wake_at(), self.machine.proxy.wake_at()];
+        self.daemon_back_at.or(times.into_iter().flatten().min()).map(|next| next.max(self.now))
+    }
+
+    fn turn_at(&mut self, now: Timestamp) {
+        self.now = now;
+        self.turn();
+    }
+
+    fn waits(&self) -> String {
+        format!("{:?}", self.manager.waits)
     }
 }

@@ -56,9 +56,9 @@ impl Checks {
                 machine.refusals.iter().filter(|(.., at)| *at >= level.since).map(|(slot, ..)| slot);
             let has_failed =
                 |run: &&HookProcess| run.ended_at() >= level.since && !run.has_passed(run.ended_at());
-            let failed = machine.hooks.all.iter().filter(has_failed).map(HookProcess::slot);
+            let failed = machine.hooks.all.iter().filter(has_failed).map(|it| it.slot());
             let unlucky =
-                hit.map(Process::slot).chain(refused).chain(failed).filter(|slot| slot.service == *service);
+                hit.map(|it| it.slot()).chain(refused).chain(failed).filter(|slot| slot.service == *service);
             let counted: BTreeSet<_> =
                 serving.map(|(name, _)| name).chain(unlucky).chain(&level.excused).collect();
             assert!(counted.len() >= needed, "availability: fewer than {needed} slots of {service} serve");

@@ -19,7 +19,7 @@ use model::instance::Exit;
 use model::{Millis, NodeId, SlotName, Timestamp};
 use planner::StackState;
 
-use crate::world::EPOCH;
+use crate::clock::{self, Clocked, EPOCH};
 use crate::{Request, Service, name};
 use host::Host;
 use leader::Leader;
@@ -28,8 +28,6 @@ use roster::{ANSWER_WITHIN, Roster};
 use rules::{Rules, Scene};
 pub use truth::Gauge;
 
-/// Far more than any deadline that a scenario or a seed sets.
-const PATIENCE: Millis = Millis::seconds(3600);
 /// Far more than one instant can call for.
 const TURNS_AT_ONCE: usize = 1_000;
 
@@ -161,40 +159,14 @@ impl Cluster {
     }
 
     pub fn run_for(&mut self, ms: u64) {
-        let end = self.now + Millis(ms);
-        self.turn();
-        while self.now < end {
-            self.now = self.next_time().map_or(end, |next| next.min(end));
-            self.turn();
-        }
+        clock::run_for(self, Millis(ms));
     }
 
     /// Panics if the condition does not come about.
     pub fn run_until(&mut self, what: &str, is_met: impl Fn(&Self) -> bool) {
-        let limit = self.now + PATIENCE;
-        self.turn();
-        while !is_met(self) {
-            let Some(next) = self.next_time().filter(|&next| next < limit) else {
-                self.stored.slots.values().for_each(|slot| self.trace(format_args!("{slot:?}")));
-                let waits = self.leader.as_ref().map(|leader| &leader.waits);
-                panic!("stuck: it never happens that {what}; the planner waits for {waits:?}");
-            };
-            self.now = next;
-            self.turn();
-        }
+        clock::run_until(self, what, is_met);
     }
 
-    fn next_time(&self) -> Option<Timestamp> {
-        let leader = self.leader.as_ref().map_or(self.elects_at, |leader| leader.wake_at(&self.roster));
-        self.hosts
-            .values()
-            .filter(|host| !host.is_removed)
-            .filter_map(|host| host.wake_at(self.now))
-            .chain(leader)
-            .min()
-    }
-
-    /// Does all that is due at this instant.
     fn turn(&mut self) {
         for _ in 0..TURNS_AT_ONCE {
             self.roster.instant = self.now;
@@ -263,7 +235,35 @@ impl Cluster {
 
     fn trace(&self, what: std::fmt::Arguments) {
         if self.tracing {
-            crate::world::trace(self.now, what);
+            clock::trace(self.now, what);
         }
+    }
+}
+
+impl Clocked for Cluster {
+    const PATIENCE: Millis = Millis::seconds(3600);
+
+    fn time(&self) -> Timestamp {
+        self.now
+    }
+
+    fn next_time(&self) -> Option<Timestamp> {
+        let leader = self.leader.as_ref().map_or(self.elects_at, |leader| leader.wake_at(&self.roster));
+        self.hosts
+            .values()
+            .filter(|host| !host.is_removed)
+            .filter_map(|host| host.wake_at(self.now))
+            .chain(leader)
+            .min()
+    }
+
+    fn turn_at(&mut self, now: Timestamp) {
+        self.now = now;
+        self.turn();
+    }
+
+    fn waits(&self) -> String {
+        self.stored.slots.values().for_each(|slot| self.trace(format_args!("{slot:?}")));
+        format!("{:?}", self.leader.as_ref().map(|leader| &leader.waits))
     }
 }

@@ -76,7 +76,8 @@ impl Rules {
                 let (machine, since) = (&host.machine, host.clock(level.since));
                 let hit = machine.processes.iter().filter(|it| it.is_unlucky && it.ended_at() >= since);
                 let refused = machine.refusals.iter().filter(|(.., at)| *at >= since).map(|(slot, ..)| slot);
-                counted.extend(hit.map(Process::slot).chain(refused).filter(|slot| slot.service == *service));
+                counted
+                    .extend(hit.map(|it| it.slot()).chain(refused).filter(|slot| slot.service == *service));
             }
             counted.extend(&level.excused);
             assert!(counted.len() >= needed, "availability: fewer than {needed} slots of {service} serve");
