@@ -58,7 +58,7 @@ impl<'a> Journal<'a> {
         self.placer.find(self.state, self.heard, wish)
     }
 
-    pub fn fits_without(&mut self, wish: Wish, others: &[Slot]) -> bool {
+    pub fn fits_without(&mut self, wish: Wish, others: &[&Slot]) -> bool {
         self.placer.fits_without(self.state, self.heard, wish, others)
     }
 

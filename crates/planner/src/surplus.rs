@@ -32,14 +32,15 @@ fn others_move(journal: &Journal, leg: &Leg) -> bool {
 }
 
 /// The surplus slots that have the room for a wish: one if that will do, and else those of one node.
-fn in_the_way(journal: &mut Journal, wish: Wish, leaving: &[Slot]) -> Option<Vec<Slot>> {
-    let mut by_node: BTreeMap<_, Vec<Slot>> = BTreeMap::new();
-    for slot in leaving {
-        by_node.entry(slot.current.map(|pin| pin.node)).or_default().push(slot.clone());
+fn in_the_way<'a>(journal: &mut Journal, wish: Wish, leaving: &'a [Slot]) -> Option<Vec<&'a Slot>> {
+    if let Some(one) = leaving.iter().find(|&slot| journal.fits_without(wish, &[slot])) {
+        return Some(vec![one]);
     }
-    let singles = leaving.iter().map(|slot| vec![slot.clone()]);
-    let groups = by_node.into_values().filter(|group| group.len() > 1);
-    singles.chain(groups).find(|others| journal.fits_without(wish, others))
+    let mut by_node: BTreeMap<_, Vec<_>> = BTreeMap::new();
+    for slot in leaving {
+        by_node.entry(slot.current.map(|pin| pin.node)).or_default().push(slot);
+    }
+    by_node.into_values().find(|group| group.len() > 1 && journal.fits_without(wish, group))
 }
 
 /// A surplus slot, or a slot's own old instance, goes early if it has the room that the slot waits for.
@@ -65,7 +66,7 @@ pub(crate) fn give_way(journal: &mut Journal, leg: &Leg) {
     }
     let (leaving, alone) = (leaving(journal, leg), Wish { beside: None, ..wish });
     if let Some(others) = in_the_way(journal, wish, &leaving) {
-        others.into_iter().for_each(|other| remove(journal, leg, other));
+        others.into_iter().for_each(|other| remove(journal, leg, other.clone()));
     } else if wish.beside.is_some()
         && down < may_be_down
         && (in_the_way(journal, alone, &leaving).is_some()

@@ -90,7 +90,7 @@ impl Placer {
     }
 
     /// Whether a node would fit once `others`, slots of the same service, had gone.
-    pub fn fits_without(&mut self, state: &StackState, heard: &Heard, wish: Wish, others: &[Slot]) -> bool {
+    pub fn fits_without(&mut self, state: &StackState, heard: &Heard, wish: Wish, others: &[&Slot]) -> bool {
         if self.demand(state, wish).is_none() {
             return false;
         }
