@@ -12,8 +12,9 @@ use model::{InstanceId, SlotKey, Timestamp};
 use crate::Change;
 use crate::journal::Journal;
 use crate::leg::Leg;
-use crate::place::Wish;
+use crate::place::{Refusal, Wish};
 use crate::recovery::judge_recovery;
+use crate::upkeep::pending;
 
 #[derive(Clone, Copy)]
 pub(crate) struct Rules {
@@ -245,7 +246,15 @@ fn judge_placement(
     if !rules.deadlines || !journal.has_passed(own.since, deadline) {
         return Verdict::Is(MoveState::Starting);
     }
-    let refusal = journal.refusal(Wish::pending(slot, pin));
+    let (heard, wish) = (journal.heard, Wish::pending(slot, pin));
+    let refusal = match journal.find(wish).and_then(|node| pending::awaited(journal.state, heard, slot, node))
+    {
+        Some(other) => Refusal {
+            why: format!("it may not stop while {} is down", other.name),
+            is_for_now: heard.unheard(other).is_some_and(|node| heard.nodes.is_silent(node)),
+        },
+        None => journal.refusal(wish),
+    };
     if refusal.is_for_now {
         return Verdict::Is(MoveState::Starting);
     }

@@ -204,6 +204,11 @@ impl Leg {
         self.own_move(slot).is_some_and(|m| matches!(m.state, MoveState::Failed(_)))
     }
 
+    /// Toward how many a stop-first update may have down at once.
+    pub fn counts_as_down(&self, heard: &Heard, slot: &Slot) -> bool {
+        !heard.is_available(slot) && !self.has_failed(slot) && !self.does_without(heard, slot)
+    }
+
     /// The slots that count toward the replicas.
     pub fn wanted<'a>(&'a self, state: &'a StackState) -> impl Iterator<Item = &'a Slot> {
         state.occupied(&self.name).filter(|slot| !self.is_leaving(slot))

@@ -241,9 +241,7 @@ fn places_taken(journal: &mut Journal, leg: &Leg, stays: bool) -> (usize, Option
 fn slots_down(journal: &mut Journal, leg: &Leg, began_at: Timestamp) -> usize {
     let heard = journal.heard;
     let (mut down, mut left_alone) = (0, Vec::new());
-    let is_down =
-        |slot: &Slot| !heard.is_available(slot) && !leg.has_failed(slot) && !leg.does_without(heard, slot);
-    for slot in leg.due(journal.state, is_down) {
+    for slot in leg.due(journal.state, |slot| leg.counts_as_down(heard, slot)) {
         if !leg.leaves_alone(slot) {
             down += 1;
         } else if slot.pins().any(|pin| heard.pin_state(slot, pin) != Some(PinState::GaveUp)) {

@@ -149,3 +149,8 @@ fn a_surplus_slot_gives_its_room_to_one_that_is_wanted() {
         assert!(!cluster::seeded::run(seed, false).outcomes.is_empty());
     }
 }
+
+#[test]
+fn a_slot_that_is_placed_late_counts_those_that_were_added_meanwhile() {
+    assert!(!cluster::seeded::run(11879, false).outcomes.is_empty());
+}

@@ -2,18 +2,17 @@
 
 mod evacuate;
 pub(crate) mod global;
+pub(crate) mod pending;
 pub(crate) mod relocate;
 pub(crate) mod stays;
 
-use model::event::EventKind;
-use model::instance::StopReason;
 use model::slot::{Move, MoveKind, MoveState, Pin, PreStartDuty, Slot};
 use model::wait::Wait;
 use model::{NodeId, Timestamp};
 
 use crate::StackState;
 use crate::journal::Journal;
-use crate::place::{Wish, is_stateful};
+use crate::place::Wish;
 
 pub(crate) fn step(journal: &mut Journal) {
     if journal.heard.nodes.is_alone() {
@@ -22,7 +21,7 @@ pub(crate) fn step(journal: &mut Journal) {
     stays::tend(journal);
     global::follow_nodes(journal);
     evacuate::step(journal);
-    place_pending(journal);
+    pending::place(journal);
     relocate::step(journal);
 }
 
@@ -66,32 +65,5 @@ fn wait_for_place(journal: &mut Journal, wish: Wish) {
     if journal.takes_waits(&slot.service) {
         let why = journal.refusal(wish).why;
         journal.wait(&slot.service, Wait::Place { slot: slot.clone(), why });
-    }
-}
-
-fn place_pending(journal: &mut Journal) {
-    for slot in slots_where(journal, |slot| slot.current.is_some_and(Pin::is_unplaced)) {
-        let Some(pin) = slot.current else { continue };
-        let wish = Wish::pending(&slot, pin);
-        // Its old instance is stopped for it only where that can be confirmed.
-        let is_unsure =
-            slot.previous.is_some_and(|old| pin.exclusive && journal.heard.nodes.is_silent(old.node));
-        let Some(node) = journal.find(wish) else {
-            wait_for_place(journal, wish);
-            continue;
-        };
-        if is_unsure {
-            continue;
-        }
-        let leaves_data = |old: Pin| old.node != node && is_stateful(journal.state, &slot, old.revision);
-        let exclusive = pin.exclusive || slot.previous.is_some_and(leaves_data);
-        let placed = Pin { id: journal.next_generation(&slot.name), node, exclusive, ..pin };
-        let (previous, last_move) =
-            (slot.previous.filter(|_| !exclusive), begun_anew(journal.state, &slot, journal.now));
-        let there = journal.heard.nodes.describe(node);
-        journal.slot_event(EventKind::SlotMoved, &slot.name, format!("is placed on {there}"));
-        let why = if slot.previous.is_some() { StopReason::Replaced } else { slot.stop_reason };
-        journal.repin(Slot { last_move, ..slot }, Some(placed), previous, why);
-        journal.end_step();
     }
 }

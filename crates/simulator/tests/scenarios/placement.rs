@@ -90,3 +90,28 @@ fn under_a_lower_cap_the_slots_that_are_over_it_are_the_surplus_even_if_others_a
     }
     assert_eq!(cluster.up(&[&capped(&web, 1).replicas(2).release("v2", GOOD)]), 0, "{}", cluster.summary());
 }
+
+#[test]
+fn a_stop_first_slot_that_gets_its_node_late_serves_on_while_too_many_others_are_down() {
+    for (outage, code, running) in [(5, 0, "1:v2@3 2:v2@3"), (60, 3, "1:v1@1")] {
+        let web = server("web", 2)
+            .launch(|launch| launch.restart.delay = Some(Millis::seconds(outage)))
+            .with(|spec| {
+                (spec.update.order, spec.ready_deadline) = (Some(Order::StopFirst), Millis::seconds(20))
+            });
+        let mut cluster = deployed(3, &[&web]);
+        cluster.watch("web");
+        cluster.set_availability(3, Availability::Paused, false);
+        let rule = Constraint { key: "node.name".to_owned(), equal: true, value: "n3".to_owned() };
+        let next = web.release("v2", GOOD).with(|spec| spec.placement.constraints.push(rule));
+        cluster.begin(&[&next]).unwrap();
+        cluster.inject(Fault::Exit(SlotName { service: web.name.clone(), number: SlotNumber(2) }));
+        cluster.run_for(1_000);
+        cluster.set_availability(3, Availability::Active, false);
+        assert_eq!(cluster.wait(), code, "{}", cluster.summary());
+        assert_eq!((cluster.running("web").as_str(), cluster.gauge().fewest_serving), (running, 1));
+        if code != 0 {
+            assert_says(&cluster.summary(), "it may not stop while web.2 is down");
+        }
+    }
+}
