@@ -18,7 +18,10 @@ pub(crate) enum Source {
 impl Heard {
     /// Takes out of a report what its node has no say in.
     pub fn admit(&self, state: &StackState, node: NodeId, mut report: SlotReport) -> Option<SlotReport> {
-        if let Some(slot) = state.slots.get(&report.key.slot).filter(|_| self.nodes.0.len() > 1) {
+        let Some(slot) = state.slots.get(&report.key.slot) else { return Some(report) };
+        // The same name, but with the text that its siblings share.
+        report.key.slot = slot.name.clone();
+        if self.nodes.0.len() > 1 {
             // One that is ahead may tell of what a lost store did, and only stops changes.
             if !slot.is_known_on(node) && !report.is_vacant() && report.generation <= slot.generation {
                 return None;
@@ -33,6 +36,13 @@ impl Heard {
     pub fn hear(&mut self, node: NodeId, mut report: SlotReport) {
         report.instances.iter_mut().for_each(|instance| instance.node = node);
         let name = report.key.slot.clone();
+        // Most often it replaces the only report, and to do that in place moves no other.
+        if self.sources.get(&name).map_or(node.is_first(), |source| *source == Source::One(node))
+            && let Some(known) = self.slots.get_mut(&name)
+        {
+            *known = report;
+            return self.note_news(name);
+        }
         let mut parts = self.take(&name);
         parts.insert(node, report);
         self.keep(name, parts);
@@ -83,8 +93,14 @@ impl Heard {
         })
     }
 
+    fn note_news(&mut self, slot: SlotName) {
+        if let Some(news) = &mut self.news {
+            news.insert(slot);
+        }
+    }
+
     fn take(&mut self, slot: &SlotName) -> BTreeMap<NodeId, SlotReport> {
-        self.news.iter_mut().for_each(|news| news.extend([slot.clone()]));
+        self.note_news(slot.clone());
         let report = self.slots.remove(slot);
         let node = match self.sources.remove(slot) {
             Some(Source::Several(parts)) => return parts,

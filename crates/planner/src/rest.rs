@@ -39,6 +39,7 @@ pub(crate) fn review(state: &mut StackState, heard: &Heard) {
 }
 
 fn look_over(state: &mut StackState, heard: &Heard) {
+    state.slots.follow(state.unfinished_rollout().map(|rollout| rollout.id));
     match heard.news_for(state) {
         Some(news) => news.iter().for_each(|name| state.slots.stir(name)),
         None => {

@@ -37,6 +37,8 @@ pub struct Slots {
     /// It also names the slots that are only reported.
     astir: BTreeSet<SlotName>,
     resting: BTreeMap<ServiceName, Resting>,
+    /// The rollout that was unfinished at the last review.
+    open: Option<RolloutId>,
     pub(crate) review: Option<Review>,
 }
 
@@ -54,6 +56,7 @@ struct Group {
 struct Resting {
     groups: BTreeMap<Group, BTreeSet<SlotNumber>>,
     counts: BTreeMap<(NodeId, RevisionNumber), u32>,
+    /// These two hold only the slots that the open rollout has moved, as nothing asks for the times of others.
     by_ready_at: BTreeSet<(Timestamp, SlotNumber)>,
     by_since: BTreeSet<(Group, Timestamp, SlotNumber)>,
     resumed_at: BTreeMap<SlotNumber, Timestamp>,
@@ -81,20 +84,35 @@ fn filing(slot: &Slot) -> Option<Filing> {
     Some(Filing { group, node: pin.node, since: own.since, ready_at })
 }
 
-fn file(all: &mut BTreeMap<ServiceName, Resting>, slot: &Slot, resumed_at: Option<Timestamp>) {
+fn file(
+    all: &mut BTreeMap<ServiceName, Resting>,
+    slot: &Slot,
+    open: Option<RolloutId>,
+    resumed_at: Option<Timestamp>,
+) {
     let Some(Filing { group, node, since, ready_at }) = filing(slot) else { return };
     let (resting, number) = (all.entry(slot.name.service.clone()).or_default(), slot.name.number);
     resting.groups.entry(group).or_default().insert(number);
     *resting.counts.entry((node, group.revision)).or_default() += 1;
-    resting.by_ready_at.insert((ready_at, number));
-    resting.by_since.insert((group, since, number));
+    if open == Some(group.rollout) {
+        resting.by_ready_at.insert((ready_at, number));
+        resting.by_since.insert((group, since, number));
+    }
     resting.resumed_at.extend(resumed_at.map(|at| (number, at)));
     resting.by_resumed_at.extend(resumed_at.map(|at| (at, number)));
 }
 
 impl Slots {
-    pub fn insert(&mut self, name: SlotName, slot: Slot) {
+    pub fn insert(&mut self, mut name: SlotName, mut slot: Slot) {
         self.stir(&name);
+        if let Some(known) = self.all.get_mut(&name) {
+            *known = slot;
+            return;
+        }
+        // Names that share their text compare faster, and each that is read from the store has its own.
+        if let Some((sibling, _)) = self.all.range(names_of(&name.service)).next() {
+            (name.service, slot.name.service) = (sibling.service.clone(), sibling.service.clone());
+        }
         self.all.insert(name, slot);
     }
 
@@ -119,8 +137,10 @@ impl Slots {
         }
         let others = resting.counts.remove(&(node, group.revision)).map(|count| count - 1);
         resting.counts.extend(others.filter(|&count| count > 0).map(|count| ((node, group.revision), count)));
-        resting.by_ready_at.remove(&(ready_at, name.number));
-        resting.by_since.remove(&(group, since, name.number));
+        if self.open == Some(group.rollout) {
+            resting.by_ready_at.remove(&(ready_at, name.number));
+            resting.by_since.remove(&(group, since, name.number));
+        }
         if let Some(at) = resting.resumed_at.remove(&name.number) {
             resting.by_resumed_at.remove(&(at, name.number));
         }
@@ -136,12 +156,21 @@ impl Slots {
         }
     }
 
+    /// Call it before slots are put to rest. A rollout that has ended never opens again.
+    pub(crate) fn follow(&mut self, open: Option<RolloutId>) {
+        if std::mem::replace(&mut self.open, open) != open {
+            for resting in self.resting.values_mut() {
+                (resting.by_ready_at, resting.by_since) = Default::default();
+            }
+        }
+    }
+
     /// For a slot that is at rest, or a name that is neither stored nor reported.
     pub(crate) fn put_to_rest(&mut self, name: &SlotName, resumed_at: Option<Timestamp>) {
         if self.astir.remove(name)
             && let Some(slot) = self.all.get(name)
         {
-            file(&mut self.resting, slot, resumed_at);
+            file(&mut self.resting, slot, self.open, resumed_at);
         }
     }
 
@@ -186,12 +215,16 @@ impl Slots {
         counts.map(|(&(node, revision), &count)| (node, revision, count))
     }
 
-    /// A service's slots that are astir, and of each group at rest the one whose move began last.
+    /// A service's slots that are astir, and one of each group at rest: in the open rollout, the last to move.
     pub(crate) fn latest_of(&self, service: &ServiceName) -> impl Iterator<Item = &Slot> {
         let lasts = self.resting.get(service).into_iter().flat_map(move |resting| {
-            resting.groups.keys().filter_map(move |&group| {
+            resting.groups.iter().filter_map(move |(&group, numbers)| {
                 let end = (group, Timestamp(u64::MAX), SlotNumber(u32::MAX));
-                self.numbered(service, resting.by_since.range(..=end).next_back()?.2)
+                let number = match self.open == Some(group.rollout) {
+                    true => resting.by_since.range(..=end).next_back()?.2,
+                    false => *numbers.first()?,
+                };
+                self.numbered(service, number)
             })
         });
         lasts.chain(self.astir_of(service))
@@ -231,7 +264,7 @@ impl Slots {
         self.due_since(service, None, is_due)
     }
 
-    /// The same, where it may also hold for those that became ready at `since` or later.
+    /// The same, where it may also hold for those that the open rollout got ready at `since` or later.
     pub(crate) fn due_since(
         &self,
         service: &ServiceName,
@@ -298,7 +331,7 @@ impl Slots {
     pub(crate) fn is_filed_rightly(&self, resumed_at: impl Fn(&SlotName) -> Option<Timestamp>) -> bool {
         let mut fresh = BTreeMap::new();
         for slot in self.all.values().filter(|slot| !self.astir.contains(&slot.name)) {
-            file(&mut fresh, slot, resumed_at(&slot.name));
+            file(&mut fresh, slot, self.open, resumed_at(&slot.name));
         }
         fresh == self.resting
     }

@@ -124,6 +124,13 @@ fn node(id: u32) -> (NodeRecord, Liveness) {
     (NodeRecord { id: NodeId(id), contact: Some(contact), ..record }, Liveness::Heard)
 }
 
+/// A report that has crossed a link shares no name with the planner's state.
+fn as_received(record: &SlotRecord) -> SlotReport {
+    let mut report = record.report();
+    report.key.slot.service = name(report.key.slot.service.as_str());
+    report
+}
+
 impl Large {
     fn new(site: Site) -> Self {
         let mut heard = Heard::default();
@@ -217,7 +224,7 @@ impl Large {
             record.observe(number, observation, now);
             record.resolve(now, CONTEXT);
         }
-        let (node, report) = (key.0, record.report());
+        let (node, report) = (key.0, as_received(record));
         let is_news = seen.is_some()
             || self.heard.report_on(node, &key.1).is_none_or(|old| old.generation != report.generation);
         self.due.extend((seen.is_some() || restarts_at.is_some()).then_some(key));
@@ -231,7 +238,7 @@ impl Large {
         let Some(number) = record.live().next().map(|it| it.number) else { panic!("{} is down", key.1) };
         record.observe(number, Observation::Exited { exit: Exit::Code(1), at }, at);
         record.resolve(at, CONTEXT);
-        (key.0, record.report())
+        (key.0, as_received(record))
     }
 
     fn assign(&mut self, assignments: Vec<(NodeId, Assignment)>) {
