@@ -10,6 +10,9 @@ mod doctor;
 mod engine;
 mod error;
 mod follow;
+#[cfg(test)]
+#[path = "../tests/formats/frozen.rs"]
+mod frozen;
 mod https;
 mod images;
 mod inputs;

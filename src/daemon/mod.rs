@@ -1,6 +1,8 @@
 //! The long-lived processes: the daemon, which holds the manager and the agent, and its two helpers.
 
 mod facts;
+#[cfg(test)]
+mod format_1;
 mod joining;
 mod leadership;
 mod leaving;

@@ -3,6 +3,9 @@
 //! [`resolver`] decides. The rest stores what it decided, then acts on it, then reports.
 
 mod driver;
+#[cfg(test)]
+#[path = "../../../tests/formats/frozen.rs"]
+mod frozen;
 mod probe;
 pub mod resolver;
 mod runtime;

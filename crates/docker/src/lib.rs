@@ -5,6 +5,9 @@ pub mod attach;
 pub mod engine;
 pub mod exec;
 pub mod frames;
+#[cfg(test)]
+#[path = "../../../tests/formats/frozen.rs"]
+mod frozen;
 pub mod images;
 pub mod labels;
 mod stacks;

@@ -1,6 +1,9 @@
 //! The daemon's own secrets and configs. Each is a key that names an encrypted blob. An `up` copies that name
 //! into its revision, which from then on depends on the blob alone.
 
+#[cfg(test)]
+mod format_1;
+
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 

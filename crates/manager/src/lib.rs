@@ -14,6 +14,9 @@ mod directory;
 mod eject;
 mod externals;
 mod farewells;
+#[cfg(test)]
+#[path = "../../../tests/formats/frozen.rs"]
+mod frozen;
 mod guarded;
 mod handle;
 mod handover;

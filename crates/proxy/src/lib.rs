@@ -19,7 +19,12 @@ mod direct;
 mod endpoint;
 mod error;
 mod flag;
+#[cfg(test)]
+mod format_1;
 mod forward;
+#[cfg(test)]
+#[path = "../../../tests/formats/frozen.rs"]
+mod frozen;
 mod gauge;
 mod headers;
 mod lease;

@@ -7,6 +7,11 @@ mod durable;
 mod election;
 mod error;
 mod etcd;
+#[cfg(test)]
+mod format_1;
+#[cfg(test)]
+#[path = "../../../tests/formats/frozen.rs"]
+mod frozen;
 mod mark;
 mod net;
 mod s3;

@@ -2,6 +2,9 @@
 //! three outlive the daemon. [`run`] is the process; [`Supervisor`] is the daemon's handle on it.
 
 mod client;
+#[cfg(test)]
+#[path = "../../../tests/formats/frozen.rs"]
+mod frozen;
 pub mod logs;
 mod marked;
 mod os;

@@ -12,6 +12,8 @@ mod checks;
 mod comeback;
 mod comebacks;
 mod failures;
+#[cfg(test)]
+mod format_1;
 mod hook_operation;
 mod hooks;
 mod installation;

@@ -1,5 +1,8 @@
 //! The loopback ports by which a stack's processes call its services. Each is picked once, and kept until `down`.
 
+#[cfg(test)]
+mod format_1;
+
 use std::collections::{BTreeMap, BTreeSet};
 use std::net::Ipv4Addr;
 

@@ -1,5 +1,8 @@
 //! The addresses that each stack listens on, kept so that they can be bound again after a reboot.
 
+#[cfg(test)]
+mod format_1;
+
 use std::collections::BTreeMap;
 
 use model::StackName;

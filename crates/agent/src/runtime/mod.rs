@@ -5,6 +5,8 @@ mod chores;
 mod cluster;
 mod containers;
 mod evidence;
+#[cfg(test)]
+mod format_1;
 mod hooks;
 mod inbox;
 mod listeners;

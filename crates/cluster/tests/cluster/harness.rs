@@ -111,6 +111,14 @@ impl Host {
         self.folder.path().join("identity.pem")
     }
 
+    pub fn key(&self) -> PathBuf {
+        self.folder.path().join("key")
+    }
+
+    pub fn store(&self) -> PathBuf {
+        self.folder.path().join("store")
+    }
+
     /// Nothing passes its control port any more, and nothing is closed.
     pub fn freeze(&self) {
         self.frozen.send_replace(true);
@@ -167,11 +175,14 @@ impl Machine {
 
 impl Cluster {
     pub async fn new(certificate_lifetime: Option<Millis>) -> Self {
-        let host = Host::new("first").await;
-        let folder = host.folder.path();
-        let vault = Vault::open(&folder.join("key")).unwrap();
-        let store = Box::new(SqliteStore::open(&folder.join("store")).unwrap());
-        let loaded = Manager::load(store, Blobs::open(&folder.join("blobs")).unwrap()).unwrap();
+        Self::found(Host::new("first").await, certificate_lifetime).await
+    }
+
+    /// On whatever key and store the host has.
+    pub async fn found(host: Host, certificate_lifetime: Option<Millis>) -> Self {
+        let vault = Vault::open(&host.key()).unwrap();
+        let store = Box::new(SqliteStore::open(&host.store()).unwrap());
+        let loaded = Manager::load(store, Blobs::open(&host.folder.path().join("blobs")).unwrap()).unwrap();
         let manager = loaded.start(vault.clone(), NodeId::FIRST, host.name.parse().unwrap()).unwrap();
         let (identity, listing) = (host.identity(), host.listing());
         rollwright_cluster::found(&manager, &vault, NodeId::FIRST, &identity, listing, certificate_lifetime)

@@ -6,6 +6,8 @@ mod anchors;
 mod check;
 mod control;
 mod events;
+#[cfg(test)]
+mod format_1;
 mod keeper;
 mod ledger;
 mod moving;

@@ -4,6 +4,8 @@ mod admission;
 mod ahead;
 mod checks_text;
 mod drive;
+#[cfg(test)]
+mod format_1;
 mod intake;
 mod partition;
 mod pass;

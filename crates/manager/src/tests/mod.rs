@@ -1,6 +1,7 @@
 //! The real control loop and store, over nodes that are fakes.
 
 mod fake;
+mod format_1;
 mod nodes;
 mod outages;
 mod ports;

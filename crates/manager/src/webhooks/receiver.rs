@@ -1,5 +1,8 @@
 //! A webhook's URL, signing secret and headers, and one request to it. No text from here repeats any of them.
 
+#[cfg(test)]
+mod format_1;
+
 use std::collections::BTreeMap;
 use std::time::Duration;
 

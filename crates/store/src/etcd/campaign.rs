@@ -1,5 +1,8 @@
 //! The task that follows the leader's key, takes it when it is free, and keeps its lease.
 
+#[cfg(test)]
+mod format_1;
+
 use std::sync::Arc;
 use std::time::Duration;
 

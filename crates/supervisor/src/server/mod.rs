@@ -2,6 +2,8 @@
 
 mod context;
 mod daemon;
+#[cfg(test)]
+mod format_1;
 mod output;
 mod ports;
 mod program;

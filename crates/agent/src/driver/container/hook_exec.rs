@@ -3,6 +3,9 @@
 //! The exec is recorded before anything may start it. A process under the supervisor then starts it and
 //! stays attached. If that one is cut off, only the container's processes tell whether the hook still runs.
 
+#[cfg(test)]
+mod format_1;
+
 use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;

@@ -8,6 +8,8 @@ mod body;
 mod exec;
 mod files;
 mod follow;
+#[cfg(test)]
+mod format_1;
 mod hook;
 mod hook_exec;
 mod image;
