@@ -22,7 +22,7 @@ struct Round {
 
 pub(crate) fn step(journal: &mut Journal) {
     // A round that changes anything is followed by another, so that each decision sees stored state.
-    // That ends: within one pass, slots and phases only move forward.
+    // That ends: within one pass, slots only move forward, and a phase goes back only for a slot to add.
     loop {
         trial::close_left(journal);
         let steps = journal.step_count();
@@ -189,6 +189,9 @@ impl Round {
     fn advance(&self, journal: &mut Journal, index: usize, leg: &Leg) {
         let service = &self.rollout.services[index];
         let (phase, began_at) = match (service.phase, service.began_at) {
+            (Phase::Rolled, at) if leg.has_lost_slots(journal.state, journal.heard) => {
+                (Phase::Rolling, at.unwrap_or(journal.now))
+            }
             (Phase::Rolled, _) => return,
             (Phase::Canary | Phase::Rolling, Some(at)) => {
                 (service::roll(journal, leg, service.phase, at), at)

@@ -8,7 +8,7 @@ use model::instance::StopReason;
 use model::rollout::{Rollout, RolloutKind};
 use model::slot::{MoveKind, MoveState, Slot};
 use model::spec::Completion;
-use model::{ServiceName, SlotName};
+use model::{ServiceName, SlotName, Timestamp};
 
 use crate::journal::Journal;
 use crate::leg::Leg;
@@ -100,8 +100,16 @@ pub(crate) fn start_within(journal: &mut Journal, stop: &Rollout, wanted: &Rollo
                     let spot = leg.spot(journal, &slot);
                     take_up(journal, leg, slot, MoveKind::Add, leg.usual_duty(), spot);
                 }
-                Some(pin) if leg.own_move(&slot).is_none() => restore(journal, leg, slot, pin),
-                _ => {}
+                _ if leg.own_move(&slot).is_some() => {}
+                // Its old instance may be the only one that serves.
+                _ if slot.is_relocating() => {
+                    let state = MoveState::Complete { ready_at: Timestamp::default() };
+                    let own = leg.new_move(MoveKind::Restore, journal.now, state);
+                    journal.put(Change::Slot(Slot { last_move: Some(own), ..slot }));
+                    journal.end_step();
+                }
+                Some(pin) => restore(journal, leg, slot, pin),
+                None => {}
             }
         }
     }

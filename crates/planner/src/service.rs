@@ -49,6 +49,9 @@ pub(crate) fn roll(journal: &mut Journal, leg: &Leg, phase: Phase, began_at: Tim
     let steps = journal.step_count();
     let mut pending = take_up_next(journal, leg, phase, began_at);
     if phase == Phase::Canary {
+        if journal.step_count() == steps {
+            surplus::give_way(journal, leg, phase);
+        }
         return phase;
     }
     pending |= add_slots(journal, leg);
@@ -59,7 +62,7 @@ pub(crate) fn roll(journal: &mut Journal, leg: &Leg, phase: Phase, began_at: Tim
     if rolled || (leg.order == Order::StopFirst && leg.policy.parallelism == 0) {
         surplus::remove_all(journal, leg);
     } else if journal.step_count() == steps {
-        surplus::give_way(journal, leg);
+        surplus::give_way(journal, leg, phase);
     }
     if rolled { Phase::Rolled } else { phase }
 }

@@ -105,6 +105,11 @@ impl Leg {
         (1..).filter_map(slot).take(missing as usize).collect()
     }
 
+    /// A slot from when the service was global goes with its node, even after the leg has counted it.
+    pub fn has_lost_slots(&self, state: &StackState, heard: &Heard) -> bool {
+        !heard.nodes.is_alone() && !self.is_global() && !self.vacancies(state, heard).is_empty()
+    }
+
     /// Whether taking the slot up starts an instance.
     pub fn needs_node(&self, heard: &Heard, slot: &Slot) -> bool {
         !(self.kind == RolloutKind::Stop

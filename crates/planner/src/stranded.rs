@@ -2,7 +2,7 @@
 
 use model::event::EventKind;
 use model::instance::StopReason;
-use model::rollout::{Rollout, ServiceRollout};
+use model::rollout::{Rollout, RolloutKind, ServiceRollout};
 use model::slot::{MoveKind, MoveState, Slot};
 use model::wait::Wait;
 use model::{NodeId, Timestamp};
@@ -39,9 +39,12 @@ pub(crate) fn watch(
             && !leg.has_failed(slot)
             && (has_work(slot) || !(slot.stopped || leg.leaves_alone(slot) || leg.does_without(heard, slot)))
     };
+    // With no such slot, a release would pass that has run nowhere.
+    let can_prove = |slot: &Slot| !leg.does_without(heard, slot) || !has_work(slot);
+    let needs_proof = leg.kind == RolloutKind::Update && !leg.goes_back;
     for slot in leg.due(journal.state, is_missed).cloned().collect::<Vec<_>>() {
         // A global service does without the node, which gets its slot anew when it returns.
-        if leg.does_without(heard, &slot) {
+        if leg.does_without(heard, &slot) && (!needs_proof || leg.wanted(journal.state).any(can_prove)) {
             vacate(journal, slot, StopReason::NodeDown);
             continue;
         }

@@ -116,41 +116,89 @@ fn every_cluster_keeps_the_rules_and_converges_once_faults_stop() {
 
 // The seeds below have failed, and come after those that every run takes.
 
+/// Each run panics if it breaks a rule.
+fn replay(cluster_seeds: &[u64]) {
+    for &seed in cluster_seeds {
+        assert!(!cluster::seeded::run(seed, false).outcomes.is_empty(), "seed {seed} had no rollout");
+    }
+}
+
 #[test]
 fn a_removed_nodes_global_slot_stays_until_the_rollout_has_ended() {
-    assert!(!cluster::seeded::run(3218, false).outcomes.is_empty());
+    replay(&[3218]);
 }
 
 #[test]
 fn a_drain_keeps_to_the_cap_that_a_rollout_is_bringing_in() {
-    assert!(!cluster::seeded::run(3111, false).outcomes.is_empty());
+    replay(&[3111]);
 }
 
 #[test]
 fn a_rollback_lifts_that_cap_in_the_same_pass() {
-    assert!(!cluster::seeded::run(2263, false).outcomes.is_empty());
+    replay(&[2263]);
 }
 
 #[test]
 fn a_slot_that_waits_for_the_room_of_its_own_old_instance_goes_stop_first() {
-    assert!(!cluster::seeded::run(8585, false).outcomes.is_empty());
+    replay(&[8585]);
 }
 
 #[test]
 fn surplus_slots_that_share_a_node_give_its_room_together() {
-    for seed in [9394, 11309] {
-        assert!(!cluster::seeded::run(seed, false).outcomes.is_empty());
-    }
+    replay(&[9394, 11309]);
 }
 
 #[test]
 fn a_surplus_slot_gives_its_room_to_one_that_is_wanted() {
-    for seed in [4075, 6045, 7239] {
-        assert!(!cluster::seeded::run(seed, false).outcomes.is_empty());
-    }
+    replay(&[4075, 6045, 7239]);
+}
+
+#[test]
+fn a_surplus_slot_gives_its_room_to_a_canary() {
+    replay(&[12538, 22289, 23697]);
+}
+
+#[test]
+fn an_overlap_that_was_left_over_gives_its_room_to_a_canary() {
+    replay(&[33726]);
+}
+
+#[test]
+fn a_global_release_does_not_pass_while_all_its_nodes_are_down() {
+    replay(&[12997, 15960, 23432, 94158]);
+}
+
+#[test]
+fn a_slot_from_when_the_service_was_global_is_made_up_after_a_drain() {
+    replay(&[13730, 38156, 57693]);
+}
+
+#[test]
+fn a_drain_does_not_take_a_failure_from_a_moving_rollout() {
+    replay(&[16195, 17412]);
+}
+
+#[test]
+fn a_pin_that_waits_for_an_exit_never_starts_as_the_old_one() {
+    replay(&[41805, 57297, 77977]);
+}
+
+#[test]
+fn a_reboot_of_its_new_node_does_not_fail_a_move() {
+    replay(&[32943, 36627]);
+}
+
+#[test]
+fn start_within_a_stop_leaves_a_moving_slot_its_old_instance() {
+    replay(&[72861, 72944]);
+}
+
+#[test]
+fn pins_on_several_revisions_keep_to_their_own_placement() {
+    replay(&[19340, 20005, 31158]);
 }
 
 #[test]
 fn a_slot_that_is_placed_late_counts_those_that_were_added_meanwhile() {
-    assert!(!cluster::seeded::run(11879, false).outcomes.is_empty());
+    replay(&[11879]);
 }

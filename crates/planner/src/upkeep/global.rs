@@ -3,12 +3,12 @@
 use model::cluster::Availability;
 use model::event::EventKind;
 use model::instance::StopReason;
-use model::rollout::Phase;
-use model::slot::{Pin, PreStartDuty, Slot};
+use model::rollout::{Phase, RolloutKind};
+use model::slot::{MoveState, Pin, PreStartDuty, Slot};
 use model::spec::ServiceSpec;
 use model::{NodeId, RevisionNumber, ServiceName, SlotName, SlotNumber};
 
-use super::slots_where;
+use super::{open_move, slots_where};
 use crate::journal::Journal;
 use crate::place::{Wish, meets};
 use crate::pre_start::has_duty;
@@ -84,6 +84,16 @@ fn is_excuse_spent(state: &StackState, heard: &Heard, slot: &Slot) -> bool {
         && (slot.current.is_none() || state.current_service(&slot.name.service).is_some_and(is_met))
 }
 
+/// A failure goes with its slot, so such a slot stays while the rollout that counts it is moving.
+pub(super) fn holds_a_failure(state: &StackState, slot: &Slot) -> bool {
+    let is_global = |pin: Pin| {
+        state.service(pin.revision, &slot.name.service).is_some_and(|spec| spec.placement.is_global)
+    };
+    state.moving_rollout().is_some()
+        && open_move(state, slot).is_some_and(|own| matches!(own.state, MoveState::Failed(_)))
+        && slot.current.is_some_and(is_global)
+}
+
 /// A slot on a down node stays, as it may well be running. A change of constraints is its rollout's work.
 fn leaves_because(state: &StackState, heard: &Heard, slot: &Slot) -> Option<StopReason> {
     let (pin, node) = (slot.current?, node_of(slot));
@@ -94,6 +104,8 @@ fn leaves_because(state: &StackState, heard: &Heard, slot: &Slot) -> Option<Stop
     } else if heard.is_completed(slot, pin) {
         // It is kept, so that its work is not done again when the node qualifies once more.
         None
+    } else if holds_a_failure(state, slot) {
+        None
     } else if heard.nodes.is_drained(node) {
         Some(StopReason::Drained)
     } else if !slot.is_excused
@@ -102,8 +114,18 @@ fn leaves_because(state: &StackState, heard: &Heard, slot: &Slot) -> Option<Stop
     {
         Some(StopReason::Misplaced)
     } else {
-        (pin.is_unplaced() && heard.nodes.is_down(node)).then_some(StopReason::NodeDown)
+        (pin.is_unplaced() && heard.nodes.is_down(node) && !is_last_to_try(state, slot))
+            .then_some(StopReason::NodeDown)
     }
+}
+
+/// Without it, a release would pass that has run nowhere.
+fn is_last_to_try(state: &StackState, slot: &Slot) -> bool {
+    state
+        .unfinished_rollout()
+        .is_some_and(|rollout| rollout.kind == RolloutKind::Update && !rollout.goes_back())
+        && open_move(state, slot).is_some()
+        && state.occupied(&slot.name.service).nth(1).is_none()
 }
 
 /// What a new node gets: the last good revision, until a rollout has brought the service to its own.

@@ -10,7 +10,7 @@ use model::spec::{Completion, ServiceSpec};
 use model::wait::Wait;
 use model::{Millis, NodeId, RolloutId};
 
-use super::{begun_anew, is_under_way, moved, open_move, slots_where, wait_for_place};
+use super::{begun_anew, global, is_under_way, moved, open_move, slots_where, wait_for_place};
 use crate::classify::failure;
 use crate::journal::Journal;
 use crate::order::order_across_nodes;
@@ -54,12 +54,12 @@ pub(crate) fn hold(state: &StackState, heard: &Heard, slot: &Slot) -> Option<Hol
         .service(pin.revision, &slot.name.service)
         .is_some_and(|spec| spec.launch.completion == Completion::Required && !slot.stopped);
     let is_overlapping = slot.previous.is_some() && !slot.is_relocating();
-    let own = open_move(state, slot).filter(|own| is_under_way(own));
+    let is_judged = open_move(state, slot).is_some_and(is_under_way) || global::holds_a_failure(state, slot);
     if binding(state, heard, slot, pin.revision).is_some() {
         Some(Hold::Data)
     } else if heard.unheard(slot).is_some() {
         Some(Hold::Unheard)
-    } else if let Some(rollout) = state.unfinished_rollout().filter(|_| own.is_some() || is_overlapping) {
+    } else if let Some(rollout) = state.unfinished_rollout().filter(|_| is_judged || is_overlapping) {
         Some(Hold::Rollout(rollout.id))
     } else {
         is_job.then_some(Hold::Job)
@@ -182,7 +182,9 @@ fn failure_of(journal: &mut Journal, slot: &Slot, pin: Pin, relocation: &Relocat
     let instances = heard.report_on(pin.node, &slot.name).into_iter().flat_map(|report| &report.instances);
     for instance in instances.filter(|instance| instance.pin == pin.id) {
         let unhealthy = instance.unhealthy_at.map(|_| EndCause::Unhealthy.to_string());
-        if let Some(cause) = unhealthy.or_else(|| instance.ending()) {
+        // After a reboot the node starts it again.
+        let is_lost = instance.end.as_ref().is_some_and(|end| end.cause == EndCause::Lost);
+        if let Some(cause) = unhealthy.or_else(|| instance.ending().filter(|_| !is_lost)) {
             return Some(failure(journal, slot, Some(instance), journal.now, cause));
         }
     }

@@ -20,6 +20,8 @@ pub(crate) fn repinned(
 ) -> Slot {
     let (old, was_withheld) = (slot.current, slot.is_withheld);
     let is_new = current.is_some_and(|pin| slot.pins().all(|other| other.id != pin.id));
+    // Only a current pin can be withheld, so as the old one it would start before the exit that it waits for.
+    let previous = previous.filter(|pin| !was_withheld || old.is_none_or(|old| old.id != pin.id));
     (slot.current, slot.previous) = (current, previous);
     let running = current.filter(|pin| pin.node != NodeId::NOWHERE && !pin.completed);
     if let Some(pin) = running.filter(|pin| pin.node != slot.home && is_stateful(state, &slot, pin.revision))

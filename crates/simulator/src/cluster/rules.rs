@@ -132,9 +132,12 @@ impl Rules {
     fn judged(&self, old: &Slot, new: &Slot, heard: &Heard, scene: Scene) {
         let (name, Some(rollout)) = (&new.name, scene.state.unfinished_rollout()) else { return };
         let is_forgiven = rollout.state == RolloutState::Paused && !rollout.held;
-        let is_settled = new.current.is_none() || (new.last_move.is_none() && old.previous.is_some());
+        let is_settled = new.last_move.is_none() && old.previous.is_some();
+        // Only the failures of occupied slots are counted.
+        let counts = |slot: &Slot| slot.current.is_some() && scene.has_failed(slot);
+        let may_go = new.current.is_none() && (!rollout.state.is_moving() || heard.nodes.is_lost(old.node));
         assert!(
-            !scene.has_failed(old) || scene.has_failed(new) || is_forgiven || is_settled,
+            !counts(old) || counts(new) || is_forgiven || is_settled || may_go,
             "failure counts: {name} lost its"
         );
         let (Some(was), Some(own), Some(pin)) = (scene.own_move(old), scene.own_move(new), old.current)
@@ -185,6 +188,8 @@ impl Rules {
 fn has_room(slot: &Slot, pin: Pin, heard: &Heard, scene: Scene) {
     let (name, node, placement) = (&slot.name, pin.node, &scene.spec(slot, pin).placement);
     let pins = scene.state.slots.values().flat_map(|slot| slot.pins().map(move |pin| (slot, pin)));
+    // The same step may make a later pin, which goes by its own revision's placement.
+    let pins = pins.filter(|(other, later)| other.name != *name || later.id <= pin.id);
     let pins: Vec<_> =
         pins.filter(|&(slot, pin)| pin.node == node && !heard.is_completed(slot, pin)).collect();
     let alike = pins.iter().filter(|(other, _)| other.name.service == name.service).count();
@@ -218,8 +223,12 @@ fn availability(old: &Slot, new: &Slot, heard: &Heard, scene: Scene) {
     };
     let slots = scene.state.occupied(&new.name.service);
     let down = slots.filter(|slot| !is_available(heard, slot) && !is_excused(slot)).count();
-    let allowed = old.pins().map(|pin| may_be_down(scene.spec(old, pin))).max();
-    let allowed = allowed.unwrap_or(0).max(may_be_down(scene.spec(new, pin)));
+    // Lack of room for one slot makes the whole service go stop-first, and a restart meets several revisions.
+    let mut services = rollout.into_iter().flat_map(|rollout| &rollout.services);
+    let is_cramped = services.any(|service| service.name == new.name.service && service.is_cramped);
+    let others = scene.state.occupied(&new.name.service).filter(|_| is_cramped);
+    let specs = others.chain([old]).flat_map(|slot| slot.pins().map(move |pin| scene.spec(slot, pin)));
+    let allowed = specs.chain([scene.spec(new, pin)]).map(may_be_down).max().unwrap_or(0);
     assert!(down <= allowed, "availability: with {}, {down} slots are down and {allowed} may be", new.name);
 }
 
