@@ -46,11 +46,21 @@ impl Bench {
     }
 
     /// The sides take turns, so that all meet the same noise, and each round begins with the next one.
-    pub fn interleave<const N: usize>(&self, usual_rounds: usize, sides: [Side; N]) -> Result<[Series; N]> {
-        let rounds = self.rounds(usual_rounds);
-        let mut all = sides.each_ref().map(|(name, _)| Series::new(name, Vec::new()));
+    pub fn interleave<const N: usize>(
+        &self,
+        usual_rounds: usize,
+        mut sides: [Side; N],
+    ) -> Result<[Series; N]> {
+        let all = self.interleave_all(usual_rounds, &mut sides)?;
+        Ok(std::array::from_fn(|index| all[index].clone()))
+    }
+
+    /// The same for any number of sides.
+    pub fn interleave_all(&self, usual_rounds: usize, sides: &mut [Side]) -> Result<Vec<Series>> {
+        let (rounds, count) = (self.rounds(usual_rounds), sides.len());
+        let mut all = Vec::from_iter(sides.iter().map(|(name, _)| Series::new(name, Vec::new())));
         for round in 0..rounds {
-            for index in (0..N).map(|turn| (round + turn) % N) {
+            for index in (0..count).map(|turn| (round + turn) % count) {
                 check_interrupt()?;
                 let name = sides[index].0;
                 let sample = (sides[index].1)().map_err(|cause| format!("{name}: {cause}"))?;

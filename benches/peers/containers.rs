@@ -9,7 +9,7 @@ use crate::deployer::{Deployer, Driver, Order, Service};
 use crate::engine::Engine;
 use crate::ours::{BY_DEFAULT, OURS, Rollwright};
 use crate::report::Report;
-use crate::swarm::Swarm;
+use crate::swarm;
 
 pub const ROLL: Row = Row {
     name: "containers",
@@ -24,22 +24,22 @@ fn roll(bench: &Bench, report: &mut Report) -> Result<()> {
     for order in [Order::StartFirst, Order::StopFirst] {
         let service = Service::new(Driver::Docker, replicas, order);
         let unmonitored = Service { monitor: Duration::ZERO, ..service };
-        let series = bench.interleave(
-            3,
+        let (series, fastest) = swarm::interleave(
+            bench,
+            &engine,
+            (OURS, &mut || Rollwright::new(bench)?.time_roll(service)),
+            |mut swarm| swarm.time_roll(service),
             [
-                (OURS, &mut || Rollwright::new(bench)?.time_roll(service)),
-                ("Swarm", &mut || Swarm::new(&engine).time_roll(service)),
-                ("Bare loop", &mut || bare::roll_containers(&engine, service)),
                 (UNMONITORED, &mut || Rollwright::new(bench)?.time_roll(unmonitored)),
                 (BY_DEFAULT, &mut || Rollwright::new(bench)?.time_roll(service.with_defaults())),
+                ("Bare loop", &mut || bare::roll_containers(&engine, service)),
             ],
         )?;
-        let [ours, swarm, bare, ..] = series.each_ref().map(|series| series.median());
+        let [ours, bare] = [0, series.len() - 1].map(|index| series[index].median());
         report
             .add(&format!("Roll {replicas} containers, 1 at a time, {order}"), "ms", series)
-            .at_least("Swarm ÷ Rollwright", swarm / ours, 3.0)
+            .at_least("Swarm's fastest ÷ Rollwright", fastest / ours, 3.0)
             .at_most("Rollwright ÷ bare loop", ours / bare, 1.0)
-            .note("Much of the lead over Swarm is that it waits a whole 1 s interval for a first health check.")
             .note("Rollwright's and Swarm's times include a last monitor period of 1 s; the bare loop has none.");
     }
     Ok(())

@@ -1,53 +1,66 @@
 //! A version that crashes at start: the time from submitting it until the old one is fully back.
 
-use crate::bench::{Bench, Row, Side};
+use crate::bench::{Bench, Row};
 use crate::common::Result;
 use crate::deployer::{Deployer, Driver, Order, Service};
 use crate::engine::Engine;
 use crate::nomad::{CHECK_INTERVAL_NOTE, Nomad};
 use crate::ours::{BY_DEFAULT, OURS, Rollwright};
 use crate::report::Report;
-use crate::swarm::Swarm;
+use crate::swarm;
 
 pub const PROCESSES: Row = Row {
     name: "crash-processes",
     about: "submit a crashing process until fully back, beside Nomad",
-    run: |bench, report| {
-        let service = Service::new(Driver::Process, bench.size(10, 2), Order::StopFirst);
-        let nomad: Side = ("Nomad", &mut || Nomad::start(bench)?.time_crash(service));
-        compare(bench, report, "processes", service, nomad)
-    },
+    run: processes,
 };
 
 pub const CONTAINERS: Row = Row {
     name: "crash-containers",
     about: "submit a crashing container until fully back, beside Swarm",
-    run: |bench, report| {
-        let engine = Engine::start(bench)?;
-        [Order::StartFirst, Order::StopFirst].into_iter().try_for_each(|order| {
-            let service = Service::new(Driver::Docker, bench.size(10, 2), order);
-            let swarm: Side = ("Swarm", &mut || Swarm::new(&engine).time_crash(service));
-            compare(bench, report, "containers", service, swarm)
-        })
-    },
+    run: containers,
 };
 
-fn compare(bench: &Bench, report: &mut Report, kind: &str, service: Service, peer: Side) -> Result<()> {
-    let (name, turn) = peer;
+const LEAD: f64 = 3.0;
+
+fn work(kind: &str, service: Service) -> String {
+    format!("Crashing version until fully back, {} {kind}, {}", service.replicas, service.order)
+}
+
+fn processes(bench: &Bench, report: &mut Report) -> Result<()> {
+    let service = Service::new(Driver::Process, bench.size(10, 2), Order::StopFirst);
     let series = bench.interleave(
         5,
         [
             (OURS, &mut || Rollwright::new(bench)?.time_crash(service)),
-            (name, &mut || turn()),
+            ("Nomad", &mut || Nomad::start(bench)?.time_crash(service)),
             (BY_DEFAULT, &mut || Rollwright::new(bench)?.time_crash(service.with_defaults())),
         ],
     )?;
     let lead = series[1].median() / series[0].median();
-    let work = format!("Crashing version until fully back, {} {kind}, {}", service.replicas, service.order);
-    let finding = report.add(&work, "ms", series).at_least(&format!("{name} ÷ Rollwright"), lead, 3.0);
-    finding.note(match service.driver {
-        Driver::Process => CHECK_INTERVAL_NOTE,
-        Driver::Docker => "Both sides watch an instance that they bring back for the monitor period of 1 s.",
-    });
+    report
+        .add(&work("processes", service), "ms", series)
+        .at_least("Nomad ÷ Rollwright", lead, LEAD)
+        .note(CHECK_INTERVAL_NOTE);
+    Ok(())
+}
+
+fn containers(bench: &Bench, report: &mut Report) -> Result<()> {
+    let engine = Engine::start(bench)?;
+    for order in [Order::StartFirst, Order::StopFirst] {
+        let service = Service::new(Driver::Docker, bench.size(10, 2), order);
+        let (series, fastest) = swarm::interleave(
+            bench,
+            &engine,
+            (OURS, &mut || Rollwright::new(bench)?.time_crash(service)),
+            |mut swarm| swarm.time_crash(service),
+            [(BY_DEFAULT, &mut || Rollwright::new(bench)?.time_crash(service.with_defaults()))],
+        )?;
+        let lead = fastest / series[0].median();
+        report
+            .add(&work("containers", service), "ms", series)
+            .at_least("Swarm's fastest ÷ Rollwright", lead, LEAD)
+            .note("Both sides watch an instance that they bring back for the monitor period of 1 s.");
+    }
     Ok(())
 }

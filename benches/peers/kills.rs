@@ -62,13 +62,14 @@ fn run(bench: &Bench, report: &mut Report) -> Result<()> {
         .add(&work, "requests", [Series::new(OURS, vec![tally.failed as f64])])
         .at_most("Failed", tally.failed as f64, 0.0)
         .at_least("Sent", tally.sent as f64, least_requests as f64)
+        .at_most("Times that `up` failed", repeated.len() as f64, 0.0)
         .note(&format!(
             "With seed {}, {during} of the kills fell while `up` ran, within {} ms of its start.",
             bench.seed,
             figure(span.as_secs_f64() * 1000.0)
         ));
     if let Some(first) = repeated.first() {
-        finding.note(&format!("`up` failed {} times and was run again. The first: {first}", repeated.len()));
+        finding.note(&format!("An `up` that failed was run again. The first: {first}"));
     }
     if let Some(first) = tally.first_failure {
         finding.note(&format!("The first failed request: {first}"));

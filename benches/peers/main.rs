@@ -86,7 +86,8 @@ fn run(options: &Options) -> Result<ExitCode> {
     let mut reports = Vec::new();
     for row in rows {
         println!("== {}: {}", row.name, row.about);
-        let report = sandbox.run(row)?;
+        let mut report = sandbox.run(row)?;
+        report.failure = report.failure.map(|cause| format!("{}: {cause}", row.name));
         if children::interrupted() {
             return Ok(ExitCode::from(130));
         }
@@ -100,9 +101,9 @@ fn run(options: &Options) -> Result<ExitCode> {
     for (path, text) in pages.iter().filter_map(|(path, text)| Some((path.as_ref()?, text))) {
         fs::write(path, text).map_err(|cause| format!("{}: {cause}", path.display()))?;
     }
-    let targets = || reports.iter().flat_map(|report| &report.findings).flat_map(|finding| &finding.targets);
+    let targets = || shown.iter().flat_map(|report| &report.findings).flat_map(|finding| &finding.targets);
     let missed = targets().filter(|target| !target.is_met()).count();
-    let broken = reports.iter().filter(|report| report.failure.is_some()).count();
+    let broken = shown.iter().filter(|report| report.failure.is_some()).count();
     println!(
         "targets met: {}, missed: {missed}; rows that could not run: {broken}",
         targets().count() - missed

@@ -40,8 +40,8 @@ pub struct Options {
     /// Write the plot to this file, as SVG
     #[arg(long, value_name = "FILE")]
     pub plot: Option<PathBuf>,
-    /// Keep each row's report in this folder. The tables and the plot then also have the rows of earlier runs
-    #[arg(long, value_name = "FOLDER")]
+    /// Keep each row's report in this folder. The tables, the plot and --check then also take the rows of earlier runs
+    #[arg(long, value_name = "FOLDER", conflicts_with = "quick")]
     pub keep: Option<PathBuf>,
     /// The row's folder, when the sandbox runs this program again.
     #[arg(long, hide = true)]

@@ -12,7 +12,7 @@ use crate::load::{Client, Load};
 use crate::nomad::Nomad;
 use crate::ours::Rollwright;
 use crate::report::{Outcome, Report};
-use crate::swarm::Swarm;
+use crate::swarm::{Swarm, USUAL_INTERVAL};
 
 pub const PROCESSES: Row = Row {
     name: "outcomes-processes",
@@ -30,7 +30,7 @@ pub const CONTAINERS: Row = Row {
     run: |bench, report| {
         let engine = Engine::start(bench)?;
         compare(bench, report, Driver::Docker, ["Rollwright, containers", "Swarm"], || {
-            Ok(Swarm::new(&engine))
+            Ok(Swarm::new(&engine, USUAL_INTERVAL))
         })
     },
 };

@@ -26,6 +26,7 @@ fn describe(site: Site, event: Event) -> String {
         Event::EndEarly => "an old instance ends early in a rollout",
         Event::ReadyLate => "an instance turns ready late in a rollout",
         Event::EndLate => "an old instance ends late in a rollout",
+        Event::CrashLate => "a new instance crashes late in a rollout",
         Event::CrashAtRest => "an instance crashes between rollouts",
     };
     format!("Planner, {site}: {event}")

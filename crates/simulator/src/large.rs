@@ -44,6 +44,8 @@ pub enum Event {
     /// With more than four fifths of the slots replaced.
     ReadyLate,
     EndLate,
+    /// Of an instance that the rollout has started, past its monitor period.
+    CrashLate,
     CrashAtRest,
 }
 
@@ -100,6 +102,11 @@ pub fn costs(site: Site, slots: u32, meter: impl Fn() -> u64) -> BTreeMap<Event,
     let ready = planner::census(&large.state, &large.heard).remove(&name("web")).map(|census| census.ready);
     let replaced = ready.and_then(|mut ready| ready.pop_last()).map_or(0, |(_, count)| count);
     assert!((slots / 10 * 8..slots).contains(&replaced), "{replaced} of {slots} slots were replaced");
+
+    for number in (1..=slots / 2).step_by(slots as usize / 2 / SAMPLES) {
+        let report = large.crash(SlotName { service: name("web"), number: SlotNumber(number) });
+        costs.entry(Event::CrashLate).or_default().push(measure(&mut large, report));
+    }
     costs
 }
 

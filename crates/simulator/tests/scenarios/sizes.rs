@@ -6,7 +6,7 @@ use rollwright_simulator::large::{Site, costs};
 fn an_event_visits_no_more_slots_in_a_larger_service() {
     for site in [Site::OneMachine, Site::Cluster] {
         let [small, large] = [1_100, 3_300].map(|slots| costs(site, slots, planner::slots_visited));
-        assert_eq!(small.len(), 6, "some kind of event never came: {:?}", small.keys());
+        assert_eq!(small.len(), 7, "some kind of event never came: {:?}", small.keys());
         for (event, small) in small {
             let [small, large] = [&small, &large[&event]].map(|all| all.iter().copied().max().unwrap());
             assert!(0 < small && large <= small + small / 10, "{event:?} at {site:?}: {small}, then {large}");
