@@ -9,7 +9,7 @@ use std::time::SystemTime;
 use bytes::{Buf, Bytes};
 use hyper::body::Body;
 use hyper::ext::ReasonPhrase;
-use hyper::header::{CONNECTION, DATE, HeaderValue};
+use hyper::header::{CONNECTION, CONTENT_LENGTH, DATE, HeaderValue};
 use hyper::{Method, Request, Response};
 use tokio::io::AsyncWriteExt;
 
@@ -46,8 +46,8 @@ pub async fn serve(session: &Session) -> Parting {
             };
             let (is_head, asks_close) =
                 (request.method() == Method::HEAD, head::says_close(request.headers()));
-            // Some clients send a stray line end after a body.
-            let is_last_word = asks_close && request.body().is_end_stream();
+            // Some clients send a stray line end after a body, even an empty one.
+            let is_last_word = asks_close && !request.headers().contains_key(CONTENT_LENGTH);
             let answer = pin!(forward(session, &mut request, client.busy()));
             let Some(mut response) = unless_left(&client, answer).await else { return Parting::Closing };
             if asks_close {

@@ -110,6 +110,24 @@ async fn a_connection_of_one_request_gets_its_whole_answer_however_large_or_late
 }
 
 #[tokio::test]
+async fn a_stray_line_end_after_an_empty_body_does_not_reset_the_connection() {
+    let (rig, server) = Rig::serving(HTTP, patient()).await;
+    let request = "POST / HTTP/1.1\r\nHost: a\r\nContent-Length: 0\r\nConnection: close\r\n\r\n";
+    // Sent before the proxy gets a turn, so that the socket is never watched.
+    let mut stream = std::net::TcpStream::connect(rig.address).unwrap();
+    std::io::Write::write_all(&mut stream, request.as_bytes()).unwrap();
+    stream.set_nonblocking(true).unwrap();
+    let mut client = Wire::new(tokio::net::TcpStream::from_std(stream).unwrap());
+    let mut backend = server.accept().await;
+    backend.message().await;
+    client.send("\r\n").await;
+    backend.reply("done").await;
+    assert_eq!(client.message().await.body, "done");
+    assert!(client.rest().await.is_empty());
+    assert!(client.0.get_ref().take_error().unwrap().is_none());
+}
+
+#[tokio::test]
 async fn bytes_past_an_answer_are_never_taken_for_the_next() {
     for (with_it, later) in [(head_of(0), String::new()), (String::new(), head_of(0))] {
         let (rig, server) = Rig::serving(HTTP, patient()).await;
