@@ -5,6 +5,7 @@
 use std::collections::BTreeSet;
 
 use model::hook::HookName;
+use model::node::PinState;
 use model::slot::{MoveState, Pin, PreStartDuty, Slot};
 use model::spec::Launch;
 use model::wait::Wait;
@@ -63,7 +64,13 @@ impl Gate {
             let is_starting =
                 !leg.is_leaving(slot) && leg.own_move(slot).is_some_and(|m| m.state == MoveState::Starting);
             let is_at_step = matches!(heard.hook_at_hand(slot), Some(HookName::PreStart(_)));
-            (has_duty(slot) && (is_starting || heard.owes_hook(slot))) || (is_at_step && heard.is_busy(slot))
+            // An earlier rollout's pin comes to its steps once the old instance has ended.
+            let is_held = |pin: Pin| {
+                !pin.is_unplaced() && matches!(heard.pin_state(slot, pin), None | Some(PinState::Held))
+            };
+            let is_next = slot.current.is_some_and(is_held) && heard.unheard(slot).is_none();
+            (has_duty(slot) && (is_starting || is_next || heard.owes_hook(slot)))
+                || (is_at_step && heard.is_busy(slot))
         };
         let at_work = state.slots.due_of(&leg.name, is_at_work).into_iter().map(|slot| slot.name.clone());
         Self { owed, at_work: at_work.collect() }

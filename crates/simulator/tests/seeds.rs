@@ -117,10 +117,19 @@ fn every_cluster_keeps_the_rules_and_converges_once_faults_stop() {
 // The seeds below have failed, and come after those that every run takes.
 
 /// Each run panics if it breaks a rule.
-fn replay(cluster_seeds: &[u64]) {
-    for &seed in cluster_seeds {
-        assert!(!cluster::seeded::run(seed, false).outcomes.is_empty(), "seed {seed} had no rollout");
+fn replay_with(run: Run, seeds: &[u64]) {
+    for &seed in seeds {
+        assert!(!run(seed, false).outcomes.is_empty(), "seed {seed} had no rollout");
     }
+}
+
+fn replay(cluster_seeds: &[u64]) {
+    replay_with(cluster::seeded::run, cluster_seeds);
+}
+
+#[test]
+fn pre_start_runs_once_though_a_superseded_rollout_still_owes_it() {
+    replay_with(seeded::run, &[28011, 31806]);
 }
 
 #[test]
