@@ -37,17 +37,18 @@ fn run(bench: &Bench, report: &mut Report) -> Result<()> {
     for site in [Site::OneMachine, Site::Cluster] {
         let mut found: BTreeMap<Event, [Series; 2]> = BTreeMap::new();
         let empty = || sizes.map(|slots| Series::new(&format!("{} slots", figure(slots.into())), Vec::new()));
-        for round in 0..bench.rounds(3) {
-            for side in [round % 2, 1 - round % 2] {
-                check_interrupt()?;
-                for (event, nanos) in costs(site, sizes[side], || start.elapsed().as_nanos() as u64) {
+        for _ in 0..bench.rounds(3) {
+            check_interrupt()?;
+            let both = costs(site, sizes, || start.elapsed().as_nanos() as u64);
+            for (side, costs) in both.into_iter().enumerate() {
+                for (event, nanos) in costs {
                     let micros = Series::new("", nanos.into_iter().map(|each| each as f64 / 1e3).collect());
                     found.entry(event).or_insert_with(empty)[side].samples.push(micros.median());
                 }
             }
         }
         for (event, series) in found {
-            let ratio = series[0].median() / series[1].median();
+            let ratio = series[0].paired_ratio(&series[1]);
             let what = format!("{} ÷ {}", series[0].name, series[1].name);
             report.add(&describe(site, event), "µs", series).at_most(&what, ratio, 2.0);
         }

@@ -74,6 +74,13 @@ impl Series {
         self.spread()[1]
     }
 
+    /// The median of the rounds' ratios. A round's sides ran moments apart, while a shared machine's speed
+    /// can halve between rounds.
+    pub fn paired_ratio(&self, other: &Self) -> f64 {
+        let ratios = self.samples.iter().zip(&other.samples).map(|(own, other)| own / other);
+        Self::new("", ratios.collect()).median()
+    }
+
     pub fn describe(&self, unit: &str) -> String {
         let [least, median, most] = self.spread().map(figure);
         match self.samples.len() {

@@ -73,8 +73,8 @@ fn compare(bench: &Bench, report: &mut Report, mode: Mode, loads: &[(&str, Load)
         if mode == Mode::Http && canary(&ours)?["canary"]["requests"].as_u64() <= counted_before {
             return Err("the trial has stopped counting".into());
         }
-        let rate = rates[0].median() / rates[1].median().max(rates[2].median());
-        let tail = tails[0].median() / tails[1].median().min(tails[2].median());
+        let rate = rates[0].paired_ratio(&rates[1]).min(rates[0].paired_ratio(&rates[2]));
+        let tail = tails[0].paired_ratio(&tails[1]).max(tails[0].paired_ratio(&tails[2]));
         report.add(work, "requests per CPU second", rates).at_least(
             "Rollwright ÷ the better peer",
             rate,

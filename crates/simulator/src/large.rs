@@ -49,65 +49,111 @@ pub enum Event {
     CrashAtRest,
 }
 
-/// Deploys a service of at least 1,000 slots, and updates it ten at a time with the default canary and monitor.
+/// By how much a meter rose over each event of a kind.
+pub type Costs = BTreeMap<Event, Vec<u64>>;
+
+/// Deploys a service of each size, at least 1,000 slots, and updates it ten at a time with the default canary
+/// and monitor.
 ///
-/// Returns by how much `meter` rose over each event: from its report to what the nodes are to be told,
-/// with the steps applied to the state but not stored.
-pub fn costs(site: Site, slots: u32, meter: impl Fn() -> u64) -> BTreeMap<Event, Vec<u64>> {
-    let mut costs: BTreeMap<_, Vec<_>> = BTreeMap::new();
-    let measure = |large: &mut Large, report| {
-        let before = meter();
-        let assignments = large.turn([report]);
-        let cost = meter() - before;
-        large.assign(assignments);
+/// An event runs from its report to what the nodes are to be told, with the steps applied to the state but not
+/// stored. The sizes take turns at each stage, so that they meet the machine at the same speed.
+pub fn costs<const N: usize>(site: Site, sizes: [u32; N], meter: impl Fn() -> u64) -> [Costs; N] {
+    let mut all =
+        sizes.map(|slots| Metered { large: Large::new(site), slots, meter: &meter, costs: Costs::new() });
+    let stages: [fn(&mut Metered); 8] = [
+        |it| it.deploy(),
+        |it| it.crash_at_rest(),
+        |it| it.large.up(it.slots, "v2"),
+        |it| it.canary(),
+        |it| it.roll(Event::ReadyEarly, Event::EndEarly),
+        |it| it.skip_to_late(),
+        |it| it.roll(Event::ReadyLate, Event::EndLate),
+        |it| it.crash_late(),
+    ];
+    for stage in stages {
+        all.iter_mut().for_each(stage);
+    }
+    all.map(|metered| metered.costs)
+}
+
+struct Metered<'a> {
+    large: Large,
+    slots: u32,
+    meter: &'a dyn Fn() -> u64,
+    costs: Costs,
+}
+
+impl Metered<'_> {
+    fn measure(&mut self, report: Report) -> u64 {
+        let before = (self.meter)();
+        let assignments = self.large.turn([report]);
+        let cost = (self.meter)() - before;
+        self.large.assign(assignments);
         cost
-    };
-    let mut large = Large::new(site);
-    large.up(slots, "v1");
-    large.finish();
-
-    for number in (1..=slots).step_by(slots as usize / SAMPLES) {
-        let report = large.crash(SlotName { service: name("web"), number: SlotNumber(number) });
-        costs.entry(Event::CrashAtRest).or_default().push(measure(&mut large, report));
-        (0..5).for_each(|_| large.burst(Millis::seconds(10)));
     }
 
-    large.up(slots, "v2");
-    while large.phase() != Some(Phase::Rolling) {
-        match large.next_report() {
-            Some((Some(Observation::Ready), report)) => {
-                costs.entry(Event::ReadyInCanary).or_default().push(measure(&mut large, report));
+    fn record(&mut self, event: Event, report: Report) {
+        let cost = self.measure(report);
+        self.costs.entry(event).or_default().push(cost);
+    }
+
+    fn crash(&mut self, event: Event, number: u32) {
+        let report = self.large.crash(SlotName { service: name("web"), number: SlotNumber(number) });
+        self.record(event, report);
+    }
+
+    fn deploy(&mut self) {
+        self.large.up(self.slots, "v1");
+        self.large.finish();
+    }
+
+    fn crash_at_rest(&mut self) {
+        for number in (1..=self.slots).step_by(self.slots as usize / SAMPLES) {
+            self.crash(Event::CrashAtRest, number);
+            (0..5).for_each(|_| self.large.burst(Millis::seconds(10)));
+        }
+    }
+
+    fn canary(&mut self) {
+        while self.large.phase() != Some(Phase::Rolling) {
+            match self.large.next_report() {
+                Some((Some(Observation::Ready), report)) => self.record(Event::ReadyInCanary, report),
+                Some((_, report)) => drop(self.measure(report)),
+                None => self.large.burst(Millis::seconds(1)),
             }
-            Some((_, report)) => drop(measure(&mut large, report)),
-            None => large.burst(Millis::seconds(1)),
         }
     }
-    for (ready, end) in [(Event::ReadyEarly, Event::EndEarly), (Event::ReadyLate, Event::EndLate)] {
-        if ready == Event::ReadyLate {
-            large.skip(slots / 10 * 8 - 100);
-        }
-        // The first ones come while few slots are monitored, and would flatter.
-        let mut seen = BTreeMap::<_, Vec<_>>::new();
+
+    fn roll(&mut self, ready: Event, end: Event) {
+        let mut seen = Costs::new();
         while [ready, end].iter().any(|event| seen.get(event).is_none_or(|all| all.len() < 2 * SAMPLES)) {
-            let Some((observation, report)) = large.next_report() else { panic!("the rollout stands still") };
-            let cost = measure(&mut large, report);
+            let Some((observation, report)) = self.large.next_report() else {
+                panic!("the rollout stands still")
+            };
+            let cost = self.measure(report);
             match observation {
                 Some(Observation::Ready) => seen.entry(ready).or_default().push(cost),
                 Some(Observation::Exited { .. }) => seen.entry(end).or_default().push(cost),
                 _ => {}
             }
         }
-        costs.extend(seen.into_iter().map(|(event, mut all)| (event, all.split_off(SAMPLES))));
+        // The first ones come while few slots are monitored, and would flatter.
+        self.costs.extend(seen.into_iter().map(|(event, mut all)| (event, all.split_off(SAMPLES))));
     }
-    let ready = planner::census(&large.state, &large.heard).remove(&name("web")).map(|census| census.ready);
-    let replaced = ready.and_then(|mut ready| ready.pop_last()).map_or(0, |(_, count)| count);
-    assert!((slots / 10 * 8..slots).contains(&replaced), "{replaced} of {slots} slots were replaced");
 
-    for number in (1..=slots / 2).step_by(slots as usize / 2 / SAMPLES) {
-        let report = large.crash(SlotName { service: name("web"), number: SlotNumber(number) });
-        costs.entry(Event::CrashLate).or_default().push(measure(&mut large, report));
+    fn skip_to_late(&mut self) {
+        self.large.skip(self.slots / 10 * 8 - 100);
     }
-    costs
+
+    fn crash_late(&mut self) {
+        let (Large { state, heard, .. }, slots) = (&self.large, self.slots);
+        let ready = planner::census(state, heard).remove(&name("web")).map(|census| census.ready);
+        let replaced = ready.and_then(|mut ready| ready.pop_last()).map_or(0, |(_, count)| count);
+        assert!((slots / 10 * 8..slots).contains(&replaced), "{replaced} of {slots} slots were replaced");
+        for number in (1..=slots / 2).step_by(slots as usize / 2 / SAMPLES) {
+            self.crash(Event::CrashLate, number);
+        }
+    }
 }
 
 struct Large {

@@ -5,7 +5,7 @@ use rollwright_simulator::large::{Site, costs};
 #[cfg_attr(not(debug_assertions), ignore = "only debug builds count")]
 fn an_event_visits_no_more_slots_in_a_larger_service() {
     for site in [Site::OneMachine, Site::Cluster] {
-        let [small, large] = [1_100, 3_300].map(|slots| costs(site, slots, planner::slots_visited));
+        let [small, large] = costs(site, [1_100, 3_300], planner::slots_visited);
         assert_eq!(small.len(), 7, "some kind of event never came: {:?}", small.keys());
         for (event, small) in small {
             let [small, large] = [&small, &large[&event]].map(|all| all.iter().copied().max().unwrap());
