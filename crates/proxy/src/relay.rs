@@ -19,6 +19,8 @@ use crate::pipe::Pipe;
 const CHUNK_BYTES: usize = 64 << 10;
 /// A read of this size is taken for part of a bulk transfer, and what follows is spliced.
 const BULK_BYTES: usize = 16 << 10;
+/// A large reply often ends in a short piece, and the next reply should not be copied for that.
+const SHORT_PIECES_END_BULK: u8 = 2;
 const KEEP_ALIVE: Duration = Duration::from_secs(60);
 
 /// One side of a relay. Between two that are plain sockets, bulk data stays in the kernel.
@@ -79,7 +81,8 @@ pub fn keep_alive(stream: &TcpStream) {
 struct Direction {
     unsent: Bytes,
     spliced: Option<Pipe>,
-    is_bulk: bool,
+    /// How many more short pieces are spliced.
+    bulk: u8,
     ended: bool,
     source_failed: bool,
 }
@@ -92,6 +95,10 @@ impl Direction {
             (self.ended, self.spliced) = (true, None);
         }
         Poll::Ready(())
+    }
+
+    fn note_piece(&mut self, bytes: usize) {
+        self.bulk = if bytes >= BULK_BYTES { SHORT_PIECES_END_BULK } else { self.bulk.saturating_sub(1) };
     }
 
     fn copy<Sink: End>(
@@ -111,10 +118,10 @@ impl Direction {
                 ready!(sink.poll_drain(cx, pipe))?;
                 self.spliced = None;
             }
-            if Sink::SPLICES && self.is_bulk {
+            if Sink::SPLICES && self.bulk > 0 {
                 self.spliced = source.splice().inspect_err(|_| self.source_failed = true)?;
                 if let Some(pipe) = &self.spliced {
-                    self.is_bulk = pipe.bytes() >= BULK_BYTES;
+                    self.note_piece(pipe.bytes());
                     continue;
                 }
             }
@@ -124,7 +131,7 @@ impl Direction {
             if chunk.filled().is_empty() {
                 return Pin::new(sink).poll_shutdown(cx);
             }
-            self.is_bulk = chunk.filled().len() >= BULK_BYTES;
+            self.note_piece(chunk.filled().len());
             let sent = match Pin::new(&mut *sink).poll_write(cx, chunk.filled())? {
                 Poll::Ready(count) => count,
                 Poll::Pending => 0,
