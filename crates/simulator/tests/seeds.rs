@@ -133,6 +133,16 @@ fn pre_start_runs_once_though_a_superseded_rollout_still_owes_it() {
 }
 
 #[test]
+fn a_service_waits_again_for_a_dependency_that_resume_tries_again() {
+    replay_with(seeded::run, &[42914, 44175, 46004]);
+}
+
+#[test]
+fn a_rollback_undoes_an_upgrade_while_the_old_instance_backs_off() {
+    replay_with(seeded::run, &[43224, 45762]);
+}
+
+#[test]
 fn a_removed_nodes_global_slot_stays_until_the_rollout_has_ended() {
     replay(&[3218]);
 }

@@ -65,11 +65,20 @@ impl SlotRecord {
             Some(run) => run.leaving.is_none() && is_alone(),
             None => {
                 let is_over = record.pin.completed || matches!(record.next, Next::Completed | Next::GaveUp);
-                is_over && hook == HookName::Upgrade && is_alone()
+                // It has crashed, and its back-off can outlast the rollback that has to wait for the hook.
+                let rests =
+                    matches!(record.next, Next::Restart { .. }) && self.has_upgraded_past(record.pin.id);
+                (is_over || rests) && hook == HookName::Upgrade && is_alone()
             }
         };
         let instance = own.map(|run| run.instance.number);
         is_due.then_some(Owed { hook, pin: record.pin.id, revision: record.pin.revision, instance })
+    }
+
+    fn has_upgraded_past(&self, pin: Generation) -> bool {
+        self.hooks.installed.as_ref().is_some_and(|installed| {
+            installed.pin > pin || installed.upgrade.is_some_and(|upgrade| upgrade.pin > pin)
+        })
     }
 
     /// Whether the slot looks finished, though an `upgrade` hook has yet to take it back.

@@ -131,11 +131,19 @@ impl Checks {
             let slot = scene.state.slots.get(process.slot()).filter(|slot| !slot.stopped);
             process.pin < run.pin && slot.is_some_and(|slot| slot.pins().any(|pin| pin.id == process.pin))
         };
+        // One that was let past a failed step by hand does not show that the step has been done.
+        let is_proof = |process: &Process| {
+            let has_passed = |other: &HookProcess| {
+                (&other.hook, &other.launch) == (&run.hook, &run.launch) && other.has_passed(scene.now)
+            };
+            !scene.machine.told.of(process.slot()).has_skipped
+                || scene.machine.hooks.all.iter().any(has_passed)
+        };
         let is_needless = !run.launch.hooks.pre_start[step].per_replica
             && scene
                 .machine
                 .alive(scene.now)
-                .any(|process| process.launch == run.launch && is_established(process));
+                .any(|process| process.launch == run.launch && is_established(process) && is_proof(process));
         assert!(!is_needless, "pre_start: {id} runs for a launch that is in service");
     }
 

@@ -2,8 +2,8 @@
 
 use model::event::{Event, EventKind};
 use model::instance::Exit;
-use model::rollout::{Direction, Phase, Rollout, RolloutKind, RolloutState};
-use model::slot::{MoveKind, Slot};
+use model::rollout::{Direction, Phase, Rollout, RolloutKind, RolloutState, ServiceRollout};
+use model::slot::{Move, MoveKind, MoveState, Slot};
 use model::spec::Completion;
 
 use super::{Checks, Scene, Terms};
@@ -62,8 +62,23 @@ impl Checks {
     }
 
     fn takes_turns(&self, rollout: &Rollout, scene: Scene) {
+        // One that waits for a dependency again, with no move under way, keeps no slot down.
+        let stands_by = |service: &ServiceRollout| {
+            let mut others = rollout.services.iter();
+            let is_starting = |own: &Move| {
+                (own.rollout, own.direction, &own.state)
+                    == (rollout.id, rollout.direction, &MoveState::Starting)
+                    && own.kind != MoveKind::Remove
+            };
+            others.any(|other| other.phase != Phase::Rolled && service.after.contains(&other.name))
+                && !scene
+                    .state
+                    .occupied(&service.name)
+                    .any(|slot| slot.last_move.as_ref().is_some_and(is_starting))
+        };
         let busy = rollout.services.iter().filter(|service| {
             matches!(service.phase, Phase::Canary | Phase::Rolling)
+                && !stands_by(service)
                 && self.settled_targets.contains_key(&service.name)
                 && Terms::of(scene.state, rollout, &service.name).is_some_and(|terms| terms.is_stop_first)
         });

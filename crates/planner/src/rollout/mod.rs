@@ -1,13 +1,14 @@
 //! Steps the unfinished rollout: judge, count failures, and only then take up more.
 
-use model::instance::{InstanceState, StopReason};
-use model::policy::{FailureAction, Order};
-use model::rollout::{Direction, Failure, Phase, Rollout, RolloutKind, ServiceRollout};
+mod turns;
+
+use model::instance::StopReason;
+use model::policy::FailureAction;
+use model::rollout::{Direction, Failure, Phase, Rollout, ServiceRollout};
 use model::slot::Slot;
-use model::spec::{Completion, Condition};
 use model::wait::Wait;
 
-use crate::breach::{breach, end_failed_trial, failures, missed_deadline, setback, unusable};
+use crate::breach::{breach, end_failed_trial, failures, missed_deadline, setback};
 use crate::classify::{Rules, classify};
 use crate::journal::Journal;
 use crate::leg::Leg;
@@ -70,18 +71,21 @@ impl Round {
         }
         let (mut is_open, mut can_move, mut held) = (false, false, Vec::new());
         for (index, leg) in &self.legs {
-            let phase = self.rollout.services[*index].phase;
+            let service = &self.rollout.services[*index];
             if self.rollout.state.is_moving() {
                 self.advance(journal, *index, leg);
             }
-            let has_moves = service::wait_for_moves(journal, leg, phase);
+            let has_moves = service::wait_for_moves(journal, leg, service.phase);
             if journal.step_count() != steps {
                 return;
             }
             is_open |= has_moves;
             match leg.trial(journal.state).filter(|record| record.course.hold.is_some()) {
                 Some(_) => held.push(leg.name.clone()),
-                None => can_move |= has_moves || matches!(phase, Phase::Canary | Phase::Rolling),
+                None => {
+                    let has_begun = matches!(service.phase, Phase::Canary | Phase::Rolling);
+                    can_move |= has_moves || (has_begun && self.awaited(journal, service).next().is_none());
+                }
             }
         }
         is_open |= self.watch_stranded(journal, is_open);
@@ -193,6 +197,7 @@ impl Round {
                 (Phase::Rolling, at.unwrap_or(journal.now))
             }
             (Phase::Rolled, _) => return,
+            (Phase::Canary | Phase::Rolling, _) if !self.predecessors_are_rolled(journal, service) => return,
             (Phase::Canary | Phase::Rolling, Some(at)) => {
                 (service::roll(journal, leg, service.phase, at), at)
             }
@@ -204,76 +209,6 @@ impl Round {
                 (service.phase, service.began_at) = (phase, Some(began_at))
             });
         }
-    }
-
-    fn may_begin(&self, journal: &mut Journal, service: &ServiceRollout, leg: &Leg) -> bool {
-        if !self.predecessors_are_rolled(journal, service) {
-            return false;
-        }
-        let is_required = |name| service.after.contains(name) && !leg.spec.optional.contains(name);
-        for (other, other_leg) in self.legs().filter(|(other, _)| is_required(&other.name)) {
-            if let Some(why) = unusable(journal, other, other_leg)
-                .filter(|_| !self.rollout.goes_back() && leg.kind != RolloutKind::Stop)
-            {
-                let reason = format!("{why}, and {} depends on it", service.name);
-                ending::fail(journal, self.rollout.clone(), &other.name, self.way_out(), reason);
-                return false;
-            }
-        }
-        let takes_turns =
-            |leg: &Leg| leg.order == Order::StopFirst && journal.state.stack.origins.contains_key(&leg.name);
-        let limit =
-            journal.state.revisions.get(&self.rollout.to).map_or(1, |to| to.spec.stop_first_parallelism);
-        let mut busy = self
-            .legs()
-            .filter(|(s, leg)| matches!(s.phase, Phase::Canary | Phase::Rolling) && takes_turns(leg));
-        if limit > 0
-            && takes_turns(leg)
-            && let Some((other, _)) = busy.nth(limit as usize - 1)
-        {
-            journal.wait(&service.name, Wait::Turn { service: other.name.clone() });
-            return false;
-        }
-        true
-    }
-
-    fn predecessors_are_rolled(&self, journal: &mut Journal, service: &ServiceRollout) -> bool {
-        let mut others = self.rollout.services.iter();
-        let unrolled = others.find(|other| {
-            other.phase != Phase::Rolled
-                && service.after.contains(&other.name)
-                && !self.has_started_for(journal, other, service)
-        });
-        if let Some(other) = unrolled {
-            journal.wait(&service.name, Wait::Service { service: other.name.clone() });
-        }
-        unrolled.is_none()
-    }
-
-    /// Whether `service` asks only that `other` has started, and it has. A new service may need its dependents
-    /// to get healthy, as a database does the job that initialises it. One that is replaced is always waited for.
-    fn has_started_for(&self, journal: &Journal, other: &ServiceRollout, service: &ServiceRollout) -> bool {
-        let leg = |name: &model::ServiceName| {
-            self.legs().find(|(service, _)| service.name == *name).map(|(_, leg)| leg)
-        };
-        let (Some(dependency), Some(dependent)) = (leg(&other.name), leg(&service.name)) else {
-            return false;
-        };
-        let launch = &dependency.spec.launch;
-        let runs = |slot: &Slot| {
-            let latest = slot
-                .current
-                .filter(|&pin| dependency.is_on_target(pin))
-                .and_then(|pin| journal.heard.latest(slot, pin));
-            latest.is_some_and(|instance| instance.state == InstanceState::Running)
-        };
-        dependent.spec.depends_on.get(&other.name) == Some(&Condition::ServiceStarted)
-            && launch.healthcheck.is_some()
-            && launch.completion != Completion::Required
-            && other.phase == Phase::Rolling
-            && !journal.state.stack.origins.contains_key(&other.name)
-            && dependency.wanted(journal.state).filter(|slot| runs(slot)).count()
-                >= crate::replicas(journal.state, journal.heard, &other.name) as usize
     }
 
     /// On the way back, a service that the rollout added goes in its turn.
