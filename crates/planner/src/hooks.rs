@@ -112,8 +112,15 @@ pub(crate) fn wait_for_owed(journal: &mut Journal, rollout: &Rollout) -> bool {
     // An upgrade may be queued behind the `post_start` of an old instance that has crashed.
     let is_young =
         |slot: &Slot| slot.pins().all(|pin| heard.latest(slot, pin).is_none_or(|i| i.attempt <= RELAPSES));
+    // Or behind that of a pin which an earlier rollout withdrew.
+    let runs_for_withdrawn = |slot: &Slot| {
+        let mut runs = heard.report(slot).into_iter().flat_map(|report| &report.hooks.runs);
+        runs.any(|run| run.end.is_none() && slot.pins().all(|pin| pin.id != run.pin))
+    };
     let owes = |slot: &Slot| {
-        heard.owes_hook(slot) || (heard.is_busy(slot) && is_moved_by(slot, rollout) && is_young(slot))
+        heard.owes_hook(slot)
+            || (heard.is_busy(slot)
+                && ((is_moved_by(slot, rollout) && is_young(slot)) || runs_for_withdrawn(slot)))
     };
     let owing = journal.state.slots.due(|slot| owes(slot) && !is_retried(slot));
     let wait = |slot: &Slot| (slot.name.service.clone(), heard.hook_wait(slot));

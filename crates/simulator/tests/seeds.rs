@@ -143,6 +143,11 @@ fn a_rollback_undoes_an_upgrade_while_the_old_instance_backs_off() {
 }
 
 #[test]
+fn a_rollback_waits_for_an_upgrade_that_is_queued_behind_a_withdrawn_hook() {
+    replay_with(seeded::run, &[63591]);
+}
+
+#[test]
 fn a_removed_nodes_global_slot_stays_until_the_rollout_has_ended() {
     replay(&[3218]);
 }
