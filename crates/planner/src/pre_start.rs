@@ -69,7 +69,7 @@ impl Gate {
                 !pin.is_unplaced() && matches!(heard.pin_state(slot, pin), None | Some(PinState::Held))
             };
             let is_next = slot.current.is_some_and(is_held) && heard.unheard(slot).is_none();
-            (has_duty(slot) && (is_starting || is_next || heard.owes_hook(slot)))
+            (has_duty(slot) && (is_starting || is_next || heard.is_busy(slot)))
                 || (is_at_step && heard.is_busy(slot))
         };
         let at_work = state.slots.due_of(&leg.name, is_at_work).into_iter().map(|slot| slot.name.clone());

@@ -26,7 +26,7 @@ pub(crate) fn begin(journal: &mut Journal, leg: &Leg) -> Phase {
     excess.into_iter().for_each(|slot| mark_to_go(journal, leg, slot));
     // After `resume` a service may queue a second time, with its steps behind it.
     if leg.trial(journal.state).is_some() {
-        return Phase::Rolling;
+        return if trial::revive(journal, leg.rollout, &leg.name) { Phase::Canary } else { Phase::Rolling };
     }
     if trial::begin(journal, leg) {
         return Phase::Canary;

@@ -7,7 +7,7 @@ use model::rollout::{Direction, Phase, Rollout, RolloutState};
 use model::slot::{Move, MoveState, Slot};
 
 use crate::journal::Journal;
-use crate::{Change, StackState, adoption, ending, hold};
+use crate::{Change, StackState, adoption, ending, hold, trial};
 
 /// Ids count from 1.
 const NO_ROLLOUT: RolloutId = RolloutId(0);
@@ -65,6 +65,7 @@ fn resume(journal: &mut Journal, mut rollout: Rollout) {
         journal.put(Change::Slot(slot));
         journal.end_step();
     }
+    let (id, is_forward) = (rollout.id, rollout.direction == Direction::Forward);
     for service in &mut rollout.services {
         service.began_at = service.began_at.map(|began| if rollout.held { began + pause } else { now });
         let is_released = |slot: &Slot| slot.last_move.as_ref().is_some_and(|own| own.rollout == NO_ROLLOUT);
@@ -73,6 +74,11 @@ fn resume(journal: &mut Journal, mut rollout: Rollout) {
             // It queues for its turn again.
             if service.phase == Phase::Rolled {
                 service.phase = Phase::Waiting;
+            } else if service.phase == Phase::Rolling
+                && is_forward
+                && trial::revive(journal, id, &service.name)
+            {
+                service.phase = Phase::Canary;
             }
         }
     }

@@ -129,7 +129,7 @@ fn replay(cluster_seeds: &[u64]) {
 
 #[test]
 fn pre_start_runs_once_though_a_superseded_rollout_still_owes_it() {
-    replay_with(seeded::run, &[28011, 31806]);
+    replay_with(seeded::run, &[28011, 31806, 129162]);
 }
 
 #[test]
@@ -145,6 +145,11 @@ fn a_rollback_undoes_an_upgrade_while_the_old_instance_backs_off() {
 #[test]
 fn a_rollback_waits_for_an_upgrade_that_is_queued_behind_a_withdrawn_hook() {
     replay_with(seeded::run, &[63591]);
+}
+
+#[test]
+fn resume_tries_a_release_as_a_canary_again_if_every_canary_had_failed() {
+    replay_with(seeded::run, &[123305, 149505]);
 }
 
 #[test]

@@ -16,7 +16,7 @@ use model::rollout::{Rollout, RolloutKind};
 use model::slot::Slot;
 use model::spec::{Completion, ServiceSpec};
 use model::trial::{Split, TrialId};
-use model::{Millis, ServiceName};
+use model::{Millis, RolloutId, ServiceName};
 
 pub(crate) use drive::{drive, has_last_word};
 pub(crate) use explain::{plan, plan_warnings};
@@ -184,6 +184,20 @@ pub(crate) fn begin(journal: &mut Journal, leg: &Leg) -> bool {
     let capacity = leg.capacity(journal.state, journal.heard);
     open(journal, leg, Some(0), capacity, leg.inherits_doubt(journal.state));
     true
+}
+
+/// Has a trial begin again that was dropped because every slot that it could take had failed. Those slots are
+/// about to be tried again, and must not give up their old instances for a release that has never lasted.
+pub(crate) fn revive(journal: &mut Journal, rollout: RolloutId, name: &ServiceName) -> bool {
+    let had_no_verdict = journal.state.trials.get(name).is_some_and(|record| {
+        record.id.rollout == rollout
+            && record.standing == Standing::Dropped
+            && record.course.failure.is_none()
+    });
+    if had_no_verdict {
+        close(journal, name, Standing::Closed, None);
+    }
+    had_no_verdict
 }
 
 /// The canary of another launch that never passed would count as the baseline, and get its traffic.
