@@ -53,7 +53,7 @@ fn escape(text: &str) -> String {
     text.replace('&', "&amp;").replace('<', "&lt;")
 }
 
-const WIDTH: usize = 820;
+const WIDTH: usize = 880;
 const BARS_FROM: f64 = 210.0;
 const LONGEST_BAR: f64 = 420.0;
 const LINE_HEIGHT: usize = 20;
