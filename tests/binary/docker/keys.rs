@@ -137,8 +137,10 @@ fn a_compose_file_s_keys_reach_the_container_or_get_a_warning() {
         ["FROM_DOT_ENV", "ODD"].map(|name| web.variable(name)),
         [Some("good day"), Some("a b=c \"d\" é")]
     );
-    let inside = "ulimit -Sn; ulimit -Hn; cat /proc/sys/net/core/somaxconn; stat -fc %T /scratch; stat -c %F /dev/nothing";
-    assert_eq!(web.shell(inside), "500\n600\n77\ntmpfs\ncharacter special file");
+    // Of the container's own process: `runc exec` can lose the soft limit to a race (runc issue 4195).
+    assert_eq!(web.shell("set -- $(grep 'open files' /proc/1/limits); echo $4 $5"), "500 600");
+    let inside = "cat /proc/sys/net/core/somaxconn; stat -fc %T /scratch; stat -c %F /dev/nothing";
+    assert_eq!(web.shell(inside), "77\ntmpfs\ncharacter special file");
     assert_eq!(site.get("/"), "v1");
     assert_eq!(site.container("polite.1").shell("ls /sys/class/net | grep -c eth || true"), "0");
 

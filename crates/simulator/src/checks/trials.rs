@@ -108,7 +108,10 @@ impl Checks {
             self.is_late(name, *deadline, scene);
         }
         let (Some(step), true) = (old.course.step, old.course.step != new.course.step) else { return };
-        let rollout = scene.state.unfinished_rollout().filter(|open| open.state == RolloutState::Running);
+        // The end of a hold is stored before the rollout's, and the daemon may die between the two.
+        let rollout = scene.state.unfinished_rollout().filter(|open| {
+            open.state == RolloutState::Running || (open.awaits.contains(name) && old.course.hold.is_none())
+        });
         let Some(terms) = rollout.and_then(|rollout| Terms::of(scene.state, rollout, name)) else {
             panic!("steps: {name} passed one in no running rollout")
         };
