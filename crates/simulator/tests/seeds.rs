@@ -153,6 +153,11 @@ fn resume_tries_a_release_as_a_canary_again_if_every_canary_had_failed() {
 }
 
 #[test]
+fn a_rollback_waits_for_an_upgrade_that_a_reboot_has_interrupted() {
+    replay_with(seeded::run, &[217014]);
+}
+
+#[test]
 fn a_removed_nodes_global_slot_stays_until_the_rollout_has_ended() {
     replay(&[3218]);
 }

@@ -75,20 +75,28 @@ impl SlotRecord {
         is_due.then_some(Owed { hook, pin: record.pin.id, revision: record.pin.revision, instance })
     }
 
+    /// Whether a later pin's upgrade has passed or begun, and has not been wholly undone.
     fn has_upgraded_past(&self, pin: Generation) -> bool {
         self.hooks.installed.as_ref().is_some_and(|installed| {
-            installed.pin > pin || installed.upgrade.is_some_and(|upgrade| upgrade.pin > pin)
+            installed.pin > pin
+                || installed.upgrade.is_some_and(|upgrade| upgrade.pin > pin || installed.pin == pin)
         })
     }
 
     /// Whether the slot looks finished, though an `upgrade` hook has yet to take it back.
-    pub(super) fn upgrade_awaits_withdrawal(&self) -> bool {
+    pub(super) fn has_upgrade_to_undo(&self) -> bool {
         self.pins.first().is_some_and(|record| {
             let pin = record.pin.id;
+            let awaits_withdrawal = (record.pin.completed || record.next != Next::First)
+                && self.live().any(|instance| !self.is_assigned(instance.pin));
+            // As after a reboot: the hook is not due until the instance that it comes before is prepared.
+            let awaits_files = self.has_upgraded_past(pin)
+                && self
+                    .live()
+                    .any(|instance| (instance.pin, instance.state) == (pin, InstanceState::Preparing));
             self.launches.get(&pin).is_some_and(|launch| launch.hooks.upgrade.is_some())
                 && self.needed_installation() == Some(HookName::Upgrade)
-                && (record.pin.completed || record.next != Next::First)
-                && self.live().any(|instance| !self.is_assigned(instance.pin))
+                && (awaits_withdrawal || awaits_files)
                 && !self.is_barred(&HookName::Upgrade, pin)
         })
     }

@@ -199,6 +199,6 @@ impl SlotRecord {
         let active = self.hooks.active.as_ref();
         active.is_some_and(|active| counts(&active.run.hook, active.run.pin))
             || self.owed(now).iter().any(|owed| counts(&owed.hook, owed.pin))
-            || self.upgrade_awaits_withdrawal()
+            || self.has_upgrade_to_undo()
     }
 }
