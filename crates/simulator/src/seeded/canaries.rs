@@ -82,6 +82,10 @@ impl Run {
             }
             self.world.promote(&[], false);
             self.world.wait();
+            // It is refused while a canary is on its way back from a reboot.
+            if is_held(self) {
+                self.world.run_for(1_000);
+            }
         }
         panic!("hold: no promote ends it: {}", self.world.summary());
     }
