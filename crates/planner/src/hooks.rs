@@ -7,7 +7,7 @@ use model::hook_run::{ActionState, FailedHook, HookResult};
 use model::instance::{EndCause, Instance};
 use model::node::SlotReport;
 use model::rollout::{Failure, Rollout, RolloutKind};
-use model::slot::{Pin, Slot};
+use model::slot::{MoveState, Pin, Slot};
 use model::wait::Wait;
 use model::{Generation, HookNumber, InstanceId, NodeId, Timestamp};
 
@@ -45,6 +45,15 @@ impl Heard {
     pub(crate) fn free_since(&self, slot: &Slot, since: Timestamp) -> Timestamp {
         let free = self.report(slot).and_then(|report| report.hooks.free_since.max(report.resumed_at));
         free.map_or(since, |free| free.max(since))
+    }
+
+    /// Whether its first instance is still at hooks that have not failed, which no ready deadline counts.
+    pub(crate) fn is_at_first_hooks(&self, slot: &Slot) -> bool {
+        self.is_busy(slot)
+            && slot.current.is_some_and(|pin| {
+                self.failed_hook(slot, pin).is_none()
+                    && self.latest(slot, pin).is_some_and(|it| it.attempt == 1)
+            })
     }
 
     /// The hook that the slot runs, or is about to.
@@ -117,8 +126,15 @@ pub(crate) fn wait_for_owed(journal: &mut Journal, rollout: &Rollout) -> bool {
         let mut runs = heard.report(slot).into_iter().flat_map(|report| &report.hooks.runs);
         runs.any(|run| run.end.is_none() && slot.pins().all(|pin| pin.id != run.pin))
     };
+    // Each instance of a crash loop owes a first `update_status`, and several such loops may never rest together.
+    let is_looping = |slot: &Slot| {
+        let has_failed = slot.last_move.as_ref().is_some_and(|own| matches!(own.state, MoveState::Failed(_)));
+        heard.hook_at_hand(slot) == Some(&HookName::UpdateStatus)
+            && !is_young(slot)
+            && (has_failed || !is_moved_by(slot, rollout))
+    };
     let owes = |slot: &Slot| {
-        heard.owes_hook(slot)
+        (heard.owes_hook(slot) && !is_looping(slot))
             || (heard.is_busy(slot)
                 && ((is_moved_by(slot, rollout) && is_young(slot)) || runs_for_withdrawn(slot)))
     };

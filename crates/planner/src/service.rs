@@ -243,14 +243,18 @@ fn places_taken(journal: &mut Journal, leg: &Leg, stays: bool) -> (usize, Option
 /// Wanted slots that are not up, apart from the failed ones that the file tolerates.
 fn slots_down(journal: &mut Journal, leg: &Leg, began_at: Timestamp) -> usize {
     let heard = journal.heard;
-    let (mut down, mut left_alone) = (0, Vec::new());
+    let (mut down, mut left_alone, mut hooks) = (0, Vec::new(), Vec::new());
     for slot in leg.due(journal.state, |slot| leg.counts_as_down(heard, slot)) {
         if !leg.leaves_alone(slot) {
             down += 1;
+        } else if heard.is_at_first_hooks(slot) {
+            down += 1;
+            hooks.extend(heard.hook_wait(slot));
         } else if slot.pins().any(|pin| heard.pin_state(slot, pin) != Some(PinState::GaveUp)) {
             left_alone.push(slot.name.clone());
         }
     }
+    hooks.into_iter().for_each(|wait| journal.wait(&leg.name, wait));
     let began_at = began_at.max(heard.resumed_at(journal.state));
     // A rollback will not mend a slot that never moved, so it waits for one only so long.
     if !left_alone.is_empty() && !journal.has_passed(began_at, leg.spec.ready_deadline) {

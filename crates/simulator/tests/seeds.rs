@@ -158,6 +158,16 @@ fn a_rollback_waits_for_an_upgrade_that_a_reboot_has_interrupted() {
 }
 
 #[test]
+fn a_restart_takes_no_slot_down_while_another_is_at_its_first_hooks() {
+    replay_with(seeded::run, &[422523]);
+}
+
+#[test]
+fn crash_loops_that_always_owe_update_status_let_a_rollout_end() {
+    replay_with(seeded::run, &[547419]);
+}
+
+#[test]
 fn a_removed_nodes_global_slot_stays_until_the_rollout_has_ended() {
     replay(&[3218]);
 }
