@@ -7,7 +7,7 @@ use model::hook_run::{ActionState, FailedHook, HookResult};
 use model::instance::{EndCause, Instance};
 use model::node::SlotReport;
 use model::rollout::{Failure, Rollout, RolloutKind};
-use model::slot::{MoveState, Pin, Slot};
+use model::slot::{Move, MoveKind, MoveState, Pin, Slot};
 use model::wait::Wait;
 use model::{Generation, HookNumber, InstanceId, NodeId, Timestamp};
 
@@ -128,10 +128,11 @@ pub(crate) fn wait_for_owed(journal: &mut Journal, rollout: &Rollout) -> bool {
     };
     // Each instance of a crash loop owes a first `update_status`, and several such loops may never rest together.
     let is_looping = |slot: &Slot| {
-        let has_failed = slot.last_move.as_ref().is_some_and(|own| matches!(own.state, MoveState::Failed(_)));
+        let is_unwatched =
+            |own: &Move| own.kind == MoveKind::Restore || matches!(own.state, MoveState::Failed(_));
         heard.hook_at_hand(slot) == Some(&HookName::UpdateStatus)
             && !is_young(slot)
-            && (has_failed || !is_moved_by(slot, rollout))
+            && (slot.last_move.as_ref().is_some_and(is_unwatched) || !is_moved_by(slot, rollout))
     };
     let owes = |slot: &Slot| {
         (heard.owes_hook(slot) && !is_looping(slot))

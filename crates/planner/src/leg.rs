@@ -200,6 +200,10 @@ impl Leg {
         self.own_move(slot).is_some_and(|m| m.kind == MoveKind::Remove)
     }
 
+    pub fn is_starting(&self, slot: &Slot) -> bool {
+        self.own_move(slot).is_some_and(|m| m.state == MoveState::Starting)
+    }
+
     pub fn has_failed(&self, slot: &Slot) -> bool {
         self.own_move(slot).is_some_and(|m| matches!(m.state, MoveState::Failed(_)))
     }

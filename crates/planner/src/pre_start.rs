@@ -6,7 +6,7 @@ use std::collections::BTreeSet;
 
 use model::hook::HookName;
 use model::node::PinState;
-use model::slot::{MoveState, Pin, PreStartDuty, Slot};
+use model::slot::{Pin, PreStartDuty, Slot};
 use model::spec::Launch;
 use model::wait::Wait;
 use model::{RevisionNumber, ServiceName, SlotName};
@@ -61,8 +61,7 @@ impl Gate {
             return Self { owed, at_work: Vec::new() };
         }
         let is_at_work = |slot: &Slot| {
-            let is_starting =
-                !leg.is_leaving(slot) && leg.own_move(slot).is_some_and(|m| m.state == MoveState::Starting);
+            let is_starting = !leg.is_leaving(slot) && leg.is_starting(slot);
             let is_at_step = matches!(heard.hook_at_hand(slot), Some(HookName::PreStart(_)));
             // An earlier rollout's pin comes to its steps once the old instance has ended.
             let is_held = |pin: Pin| {

@@ -55,7 +55,7 @@ pub(crate) fn roll(journal: &mut Journal, leg: &Leg, phase: Phase, began_at: Tim
         return phase;
     }
     pending |= add_slots(journal, leg);
-    let is_starting = |slot: &Slot| leg.own_move(slot).is_some_and(|m| m.state == MoveState::Starting);
+    let is_starting = |slot: &Slot| leg.is_starting(slot);
     let rolled =
         !pending && journal.step_count() == steps && leg.due(journal.state, is_starting).next().is_none();
     // Surplus slots serve until the others are in place, unless the file wants no two versions at once.
@@ -165,7 +165,9 @@ fn take_up_next(journal: &mut Journal, leg: &Leg, phase: Phase, began_at: Timest
             }
             duty => duty.unwrap_or_default(),
         };
-        let is_replaced = leg.kind != RolloutKind::Stop && !slot.stopped && !leg.reloads(heard, &slot);
+        let serves_on = leg.reloads(heard, &slot)
+            || leg.adoptable(heard, &slot).is_some_and(|pin| heard.is_ready(&slot, pin));
+        let is_replaced = leg.kind != RolloutKind::Stop && !slot.stopped && !serves_on;
         let spot = leg.spot(journal, &slot);
         let goes_down = spot.order == Order::StopFirst && is_replaced && heard.is_available(&slot);
         let is_too_many =
@@ -230,7 +232,10 @@ fn places_taken(journal: &mut Journal, leg: &Leg, stays: bool) -> (usize, Option
         match &own.state {
             _ if !matches!(own.kind, MoveKind::Replace | MoveKind::Canary | MoveKind::Stop) => {}
             MoveState::Failed(failure) => finished.push(failure.at),
-            MoveState::Monitoring { ready_at } | MoveState::Complete { ready_at } if !stays => {
+            // After `resume`, a first batch may be made up again behind slots that have moved since.
+            MoveState::Monitoring { ready_at } | MoveState::Complete { ready_at }
+                if !stays || own.kind != MoveKind::Canary =>
+            {
                 finished.push(*ready_at);
             }
             _ => taken += 1,

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use model::event::EventKind;
 use model::instance::StopReason;
 use model::rollout::Phase;
-use model::slot::{MoveState, Pin, Slot};
+use model::slot::{Pin, Slot};
 
 use crate::journal::Journal;
 use crate::leg::Leg;
@@ -68,8 +68,7 @@ fn end_leftover_overlap(journal: &mut Journal, leg: &Leg, wish: Wish) -> bool {
 pub(crate) fn give_way(journal: &mut Journal, leg: &Leg, phase: Phase) {
     let heard = journal.heard;
     let waits = |slot: &Slot| {
-        slot.current.is_some_and(|pin| pin.is_unplaced() && !slot.stopped)
-            && leg.own_move(slot).is_some_and(|own| own.state == MoveState::Starting)
+        slot.current.is_some_and(|pin| pin.is_unplaced() && !slot.stopped) && leg.is_starting(slot)
     };
     let Some((slot, pin)) =
         leg.due(journal.state, waits).find_map(|slot| Some((slot.clone(), slot.current?)))

@@ -168,6 +168,21 @@ fn crash_loops_that_always_owe_update_status_let_a_rollout_end() {
 }
 
 #[test]
+fn a_revived_trial_takes_over_an_instance_that_has_traffic() {
+    replay_with(seeded::run, &[869560]);
+}
+
+#[test]
+fn resume_makes_up_a_restarts_first_batch_behind_slots_that_have_restarted() {
+    replay_with(seeded::run, &[919301]);
+}
+
+#[test]
+fn a_slot_on_the_target_joins_a_stop_first_step_while_another_is_down() {
+    replay_with(seeded::run, &[950651]);
+}
+
+#[test]
 fn a_removed_nodes_global_slot_stays_until_the_rollout_has_ended() {
     replay(&[3218]);
 }

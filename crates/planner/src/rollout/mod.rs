@@ -45,6 +45,10 @@ pub(crate) fn step(journal: &mut Journal) {
     }
 }
 
+fn has_begun(service: &ServiceRollout) -> bool {
+    matches!(service.phase, Phase::Canary | Phase::Rolling)
+}
+
 impl Round {
     fn run(&self, journal: &mut Journal) {
         let steps = journal.step_count();
@@ -65,7 +69,9 @@ impl Round {
         if journal.step_count() != steps || (moving && self.count_failures(journal)) {
             return;
         }
-        self.legs().for_each(|(_, leg)| trial::drive(journal, &self.rollout, leg));
+        for (service, leg) in self.legs() {
+            trial::drive(journal, &self.rollout, leg, self.is_held_up(journal, service));
+        }
         if !moving || journal.step_count() != steps || self.miss_deadlines(journal) {
             return;
         }
@@ -82,10 +88,7 @@ impl Round {
             is_open |= has_moves;
             match leg.trial(journal.state).filter(|record| record.course.hold.is_some()) {
                 Some(_) => held.push(leg.name.clone()),
-                None => {
-                    let has_begun = matches!(service.phase, Phase::Canary | Phase::Rolling);
-                    can_move |= has_moves || (has_begun && self.awaited(journal, service).next().is_none());
-                }
+                None => can_move |= has_moves || (has_begun(service) && !self.is_held_up(journal, service)),
             }
         }
         is_open |= self.watch_stranded(journal, is_open);
@@ -166,7 +169,10 @@ impl Round {
     /// The same for its deadline. It comes after the trials, as a hold that has just begun stops the clock.
     fn miss_deadlines(&self, journal: &mut Journal) -> bool {
         for (index, leg) in &self.legs {
-            if let Some(reason) = missed_deadline(journal, &self.rollout.services[*index], leg) {
+            let service = &self.rollout.services[*index];
+            if !self.is_held_up(journal, service)
+                && let Some(reason) = missed_deadline(journal, service, leg)
+            {
                 self.fire(journal, *index, leg, reason);
                 return true;
             }
@@ -204,11 +210,19 @@ impl Round {
             _ if self.may_begin(journal, service, leg) => (service::begin(journal, leg), journal.now),
             _ => return,
         };
-        if phase != service.phase {
-            self.change_service(journal, index, |service| {
-                (service.phase, service.began_at) = (phase, Some(began_at))
-            });
+        if phase == service.phase {
+            return;
         }
+        let mut rollout = hold::released(self.rollout.clone());
+        // The deadline of a service that this one has held up counts anew.
+        for other in rollout.services.iter_mut().filter(|other| phase == Phase::Rolled && has_begun(other)) {
+            if self.awaited(journal, other).any(|awaited| awaited.name == service.name) {
+                other.began_at = Some(journal.now);
+            }
+        }
+        (rollout.services[index].phase, rollout.services[index].began_at) = (phase, Some(began_at));
+        journal.put(Change::Rollout(rollout));
+        journal.end_step();
     }
 
     /// On the way back, a service that the rollout added goes in its turn.

@@ -5,11 +5,11 @@ use std::collections::BTreeSet;
 use model::instance::InstanceState;
 use model::policy::Order;
 use model::rollout::{Phase, RolloutKind, ServiceRollout};
-use model::slot::{MoveState, Slot};
+use model::slot::Slot;
 use model::spec::{Completion, Condition};
 use model::wait::Wait;
 
-use super::Round;
+use super::{Round, has_begun};
 use crate::breach::unusable;
 use crate::ending;
 use crate::journal::Journal;
@@ -34,15 +34,15 @@ impl Round {
             |leg: &Leg| leg.order == Order::StopFirst && journal.state.stack.origins.contains_key(&leg.name);
         let limit =
             journal.state.revisions.get(&self.rollout.to).map_or(1, |to| to.spec.stop_first_parallelism);
-        // One that cannot go on before this one lends it the turn, once its own moves have ended.
+        let needs_turn =
+            |(other, leg): &(&ServiceRollout, &Leg)| other.phase == Phase::Waiting && takes_turns(leg);
+        // One that cannot go on before another has had a turn lends its own, once its moves have ended.
         let lends = |other: &ServiceRollout, leg: &Leg| {
-            let is_starting =
-                |slot: &Slot| leg.own_move(slot).is_some_and(|m| m.state == MoveState::Starting);
-            self.waits_for(journal, other, service) && leg.due(journal.state, is_starting).next().is_none()
+            self.legs().filter(needs_turn).any(|(first, _)| self.waits_for(journal, other, first))
+                && leg.due(journal.state, |slot| leg.is_starting(slot)).next().is_none()
         };
-        let mut busy = self.legs().filter(|(other, leg)| {
-            matches!(other.phase, Phase::Canary | Phase::Rolling) && takes_turns(leg) && !lends(other, leg)
-        });
+        let mut busy =
+            self.legs().filter(|(other, leg)| has_begun(other) && takes_turns(leg) && !lends(other, leg));
         if limit > 0
             && takes_turns(leg)
             && let Some((other, _)) = busy.nth(limit as usize - 1)
@@ -59,6 +59,11 @@ impl Round {
         };
         journal.wait(&service.name, Wait::Service { service: other });
         false
+    }
+
+    /// Whether it has begun, and waits for a dependency again. That may be held for hours, so no deadline runs.
+    pub(super) fn is_held_up(&self, journal: &Journal, service: &ServiceRollout) -> bool {
+        has_begun(service) && self.awaited(journal, service).next().is_some()
     }
 
     /// Those that must be rolled before `service` moves. It can have begun all the same: `resume` and the loss of

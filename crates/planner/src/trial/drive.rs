@@ -63,7 +63,7 @@ impl<'a> Case<'a> {
     pub fn show<T>(
         &self,
         heard: &Heard,
-        rollout: &Rollout,
+        paused_since: Option<Timestamp>,
         record: &TrialRecord,
         now: Timestamp,
         to: impl FnOnce(&Terms, &Facts) -> T,
@@ -74,7 +74,7 @@ impl<'a> Case<'a> {
         let facts = Facts {
             now,
             as_of: heard.as_of,
-            paused_since: rollout.stopped_at.filter(|_| !rollout.is_judged()),
+            paused_since,
             ready_since: self.members.ready_since,
             watched_since: self.watched_since,
             finding: &self.finding,
@@ -85,8 +85,13 @@ impl<'a> Case<'a> {
     }
 }
 
+pub(super) fn paused_since(rollout: &Rollout) -> Option<Timestamp> {
+    rollout.stopped_at.filter(|_| !rollout.is_judged())
+}
+
 /// Takes the leg's trial one decision further. A failure is only stored: its action is the rollout's to fire.
-pub(crate) fn drive(journal: &mut Journal, rollout: &Rollout, leg: &Leg) {
+/// One that is held up by a dependency stands still, as in a pause.
+pub(crate) fn drive(journal: &mut Journal, rollout: &Rollout, leg: &Leg, is_held_up: bool) {
     let (state, heard) = (&*journal.state, journal.heard);
     let Some(record) = leg.trial(state) else { return };
     if record.standing == Standing::Closed && rollout.is_judged() {
@@ -105,8 +110,10 @@ pub(crate) fn drive(journal: &mut Journal, rollout: &Rollout, leg: &Leg) {
     if course.stands_since.is_none() {
         course.counts_from = course.counts_from.max(heard.resumed_at(state));
     }
-    let turn = case
-        .show(heard, rollout, record, journal.now, |terms, facts| course::advance(&mut course, terms, facts));
+    let stands_since = paused_since(rollout).or(is_held_up.then_some(journal.now));
+    let turn = case.show(heard, stands_since, record, journal.now, |terms, facts| {
+        course::advance(&mut course, terms, facts)
+    });
 
     let is_due = fresh_report(heard, record).is_some_and(|report| {
         report.at.since(record.evidence_at) >= STORE_EVERY

@@ -6,7 +6,7 @@ use model::event::EventKind;
 use model::rollout::{Direction, Rollout};
 use model::{ServiceName, Timestamp};
 
-use super::drive::{Case, store};
+use super::drive::{Case, paused_since, store};
 use super::{explain, members};
 use crate::course::{self, Refusal};
 use crate::journal::Journal;
@@ -104,7 +104,9 @@ fn attempt<'a>(
         case.members.ready_since = None;
     }
     let mut course = record.course.clone();
-    case.show(heard, rollout, record, now, |terms, facts| course::promote(&mut course, terms, facts, all))?;
+    case.show(heard, paused_since(rollout), record, now, |terms, facts| {
+        course::promote(&mut course, terms, facts, all)
+    })?;
     Ok((leg, record, course))
 }
 

@@ -126,8 +126,8 @@ impl Checks {
         // A rollback to the revision that a slot was on its way to tries again what that move still owed.
         let is_own = |other: &&HookProcess| other.slot() == run.slot() && other.launch == run.launch;
         let own = || scene.machine.hooks.all.iter().filter(is_own);
-        let is_carried_on = own()
-            .any(|other| self.pins.get(&other.pin).is_some_and(|facts| !facts.goes_back))
+        let is_carried_on = run.launch.hooks.pre_start[step].per_replica
+            && own().any(|other| self.pins.get(&other.pin).is_some_and(|facts| !facts.goes_back))
             && !scene.machine.processes.iter().any(|it| it.slot() == run.slot() && it.launch == run.launch);
         assert!(!self.pins[&run.pin].goes_back || is_carried_on, "pre_start: {id} runs in a rollback");
         let has_started = scene.machine.processes.iter().any(|process| process.pin == run.pin);

@@ -111,11 +111,11 @@ impl Checks {
         for (name, old) in &before.trials {
             self.trial_changed(old.as_ref(), &scene.state.trials[name], scene);
         }
-        self.keep_time(scene);
         for (id, old) in &before.rollouts {
             self.trials_allow(old.as_ref(), &scene.state.rollouts[id], scene);
             self.rollout_changed(old.as_ref(), &scene.state.rollouts[id], scene);
         }
+        self.keep_time(scene);
         if scene.state.stack.removal.is_some() {
             self.levels.clear();
         }

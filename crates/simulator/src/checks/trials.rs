@@ -9,7 +9,7 @@ use model::policy::FailureAction;
 use model::rollout::{Direction, Rollout, RolloutState};
 use model::slot::{MoveKind, MoveState, Slot};
 use model::trial::{CheckResult, Split, TrialId};
-use model::{Millis, ServiceName, Timestamp};
+use model::{Generation, Millis, ServiceName, Timestamp};
 
 use super::{Checks, Scene, Terms};
 
@@ -20,11 +20,14 @@ pub(crate) struct Trials {
     promotions: BTreeSet<(Option<String>, ServiceName)>,
     promoted: BTreeSet<TrialId>,
     clocks: BTreeMap<ServiceName, Clock>,
+    /// Pins that were there when `resume` revived a dropped trial. They may have had traffic since it was dropped.
+    let_go: BTreeSet<Generation>,
 }
 
-/// How long a trial has been neither held nor paused.
+/// How long a trial has been neither held nor paused. A service that is kept through a rollback starts anew then.
 #[derive(Default)]
 struct Clock {
+    goes_back: bool,
     before: Millis,
     running_since: Option<Timestamp>,
 }
@@ -96,6 +99,9 @@ impl Checks {
             self.trials.clocks.insert(name.clone(), Clock::default());
             return;
         };
+        if old.standing == Standing::Dropped && new.standing == Standing::Closed {
+            self.trials.let_go.extend(scene.state.occupied(name).flat_map(Slot::pins).map(|pin| pin.id));
+        }
         assert!(old.split == new.split || old.edition < new.edition, "trial: {name} reuses an edition");
         assert!(
             old.course.failure.is_none() || old.course == new.course,
@@ -146,10 +152,13 @@ impl Checks {
 
     /// After each stored step.
     pub(super) fn keep_time(&mut self, scene: Scene) {
+        let rollout = scene.state.latest_rollout();
+        let goes_back = rollout.is_some_and(|rollout| rollout.direction == Direction::Back);
         for (name, clock) in &mut self.trials.clocks {
-            let runs = scene.state.trials.get(name).is_some_and(|record| record.course.hold.is_none())
-                && scene.state.latest_rollout().is_some_and(Rollout::is_judged);
-            *clock = Clock { before: clock.read(scene.now), running_since: runs.then_some(scene.now) };
+            let is_held = scene.state.trials.get(name).is_none_or(|record| record.course.hold.is_some());
+            let runs = (goes_back || !is_held) && rollout.is_some_and(Rollout::is_judged);
+            let before = if goes_back == clock.goes_back { clock.read(scene.now) } else { Millis::ZERO };
+            *clock = Clock { goes_back, before, running_since: runs.then_some(scene.now) };
         }
     }
 
@@ -187,6 +196,7 @@ impl Checks {
         {
             let is_its = |process: &&crate::Process| {
                 process.slot().service == record.id.service
+                    && !self.trials.let_go.contains(&process.pin)
                     && self.pins.get(&process.pin).is_some_and(|facts| facts.rollout == record.id.rollout)
             };
             let is_routed = scene.machine.alive(scene.now).filter(is_its).any(|process| process.is_routed);

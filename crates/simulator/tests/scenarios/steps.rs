@@ -258,6 +258,45 @@ fn neither_deadline_runs_while_held_or_paused_and_both_do_otherwise() {
 }
 
 #[test]
+fn no_deadline_runs_while_a_service_waits_again_for_a_dependency_that_is_held() {
+    let db = server("db", 1).steps(&[HOLD]).with(|spec| spec.update.max_failure_ratio = 1.0);
+    let web = on_failure(&server("web", 2).after("db"), FailureAction::Pause);
+    let limit = Some(Millis::seconds(60));
+    let timed = web.with(|spec| spec.deadline = limit);
+    for web in [web.canary(|canary| canary.deadline = limit), timed.no_canary(), timed] {
+        let mut world = deployed(&[&db, &web]);
+        assert_eq!(
+            world.up(&[
+                &db.release("v2", CRASHES.times(1)),
+                &web.release("v2", CRASHES.in_slots(&[1]).times(1))
+            ]),
+            4
+        );
+        assert_eq!(world.steer(Steer::Resume), 5);
+        world.run_for(HOUR);
+        assert_eq!((world.promote(&["db"], false), world.running("web").as_str()), (0, "1:v2 2:v2"));
+    }
+}
+
+#[test]
+fn a_held_service_that_is_kept_through_a_rollback_has_its_whole_deadline_again() {
+    let web = server("web", 1).steps(&[HOLD]);
+    for (seconds, ending) in
+        [(25, "keep_on_rollback left db as deployed"), (15, "db was not rolled within 15 s")]
+    {
+        let db = server("db", 3).stop_first().steps(&[HOLD]).with(|spec| {
+            (spec.keep_on_rollback, spec.deadline) = (Some(true), Some(Millis::seconds(seconds)));
+        });
+        let mut world = deployed(&[&db, &web]);
+        let slow = Behaviour::starts_in(10_000);
+        assert_eq!(world.up(&[&db.release("v2", slow), &web.release("v2", Behaviour::dies_after(HOUR))]), 5);
+        world.run_for(HOUR + 1000);
+        assert_eq!(world.wait(), 4);
+        assert_says(&world.summary(), ending);
+    }
+}
+
+#[test]
 fn another_release_during_a_hold_takes_the_unproven_one_out_first() {
     let web = blue_green(&server("web", 3));
     let mut world = loaded(&[&web]);
