@@ -110,11 +110,19 @@ impl Client {
         Poll::Pending
     }
 
-    /// Closes our half too, in the same packet if it can.
-    pub async fn write_last(&mut self, bytes: &[u8]) -> io::Result<()> {
+    /// The kernel keeps these back to share a packet with what is sent next, so that must follow at once.
+    pub async fn write_ahead(&mut self, bytes: &[u8]) -> io::Result<()> {
+        if bytes.is_empty() {
+            return Ok(());
+        }
         let flags = SendFlags::MORE | SendFlags::NOSIGNAL;
         let sent = send(lock(&self.0).socket.fd()?, bytes, flags).unwrap_or(0);
-        self.write_all(&bytes[sent..]).await?;
+        self.write_all(&bytes[sent..]).await
+    }
+
+    /// Closes our half too, in the same packet if it can.
+    pub async fn write_last(&mut self, bytes: &[u8]) -> io::Result<()> {
+        self.write_ahead(bytes).await?;
         self.shutdown().await
     }
 

@@ -195,7 +195,7 @@ async fn copy_body(
                 client.write_all_buf(&mut Bytes::from(std::mem::take(out)).chain(data)).await?
             }
             Piece::Spliced(mut pipe) => {
-                client.write_all(&std::mem::take(out)).await?;
+                client.write_ahead(&std::mem::take(out)).await?;
                 poll_fn(|cx| client.poll_drain(cx, &mut pipe)).await?;
             }
             Piece::End => {}
