@@ -96,7 +96,7 @@ pub async fn watch<F: Future<Output = ()>>(
         let h2c =
             target.launch.ports.iter().any(|p| p.target == port && p.app_protocol == Some(AppProtocol::H2c));
         let gate = Gate::new(known, matches!(readiness, Readiness::Check(_)));
-        follow(gate, age, || drivers.probe(target, port, path, h2c), &tell).await;
+        follow(gate, age, pause::shared, || drivers.probe(target, port, path, h2c), &tell).await;
     };
     let health = async {
         let Some(check) = &target.launch.healthcheck else { return };
@@ -111,20 +111,21 @@ pub async fn watch<F: Future<Output = ()>>(
             has_just_passed.store(outcome == Outcome::Passed, Relaxed);
             outcome
         };
-        follow(health, age, probe, &tell).await;
+        follow(health, age, pause::exact, probe, &tell).await;
     };
     tokio::join!(gate, health);
 }
 
-async fn follow<P: Future<Output = Outcome>, F: Future<Output = ()>>(
+async fn follow<W: Future<Output = ()>, P: Future<Output = Outcome>, F: Future<Output = ()>>(
     mut schedule: impl Schedule,
     age: impl Fn() -> Duration,
+    pause: impl Fn(Duration) -> W,
     probe: impl Fn() -> P,
     tell: &impl Fn(Observation) -> F,
 ) {
     let mut told = None;
     while let Some(due) = schedule.due() {
-        pause::pause(due.saturating_sub(age())).await;
+        pause(due.saturating_sub(age())).await;
         let began = age();
         let outcome = probe().await;
         let observation = schedule.record(outcome, began, age());
