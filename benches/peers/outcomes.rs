@@ -45,6 +45,7 @@ const FAULTS: [(Fault, &str); 5] = [
 
 /// How long an instance of the bad version has to get ready.
 const READY_DEADLINE: Duration = Duration::from_secs(15);
+const SURPLUS_WAIT: Duration = Duration::from_secs(30);
 
 fn compare<Peer: Deployer>(
     bench: &Bench,
@@ -105,9 +106,10 @@ fn observe(bench: &Bench, deployer: &mut dyn Deployer, good: Service, fault: Fau
     let count = |service: Service| versions.get(&service.version).copied().unwrap_or(0);
     let (exit, words) = (command.status()?, deployer.record()?.words);
     let tally = load.finish();
+    let surplus = if ended { surplus(deployer, good.replicas)? } else { String::new() };
     Ok(Outcome {
         happened: format!(
-            "{} after {seconds:.1} s, with {} old and {} new of {} running",
+            "{} after {seconds:.1} s, with {} old and {} new of {} running{surplus}",
             if ended { "Ended" } else { "Not ended" },
             count(good),
             count(bad),
@@ -122,4 +124,16 @@ fn observe(bench: &Bench, deployer: &mut dyn Deployer, good: Service, fault: Fau
         },
         ..Outcome::default()
     })
+}
+
+/// What becomes of instances beyond the count, if the deployer has ended with any.
+fn surplus(deployer: &dyn Deployer, replicas: usize) -> Result<String> {
+    let running = || -> Result<usize> { Ok(census::versions()?.values().sum()) };
+    if running()? <= replicas {
+        return Ok(String::new());
+    }
+    let began = Instant::now();
+    holds_within(SURPLUS_WAIT, || Ok(running()? <= replicas))?;
+    let (seconds, healthy) = (began.elapsed().as_secs_f64(), deployer.addresses()?.len());
+    Ok(format!("; {seconds:.1} s later {} ran, and it listed {healthy} as healthy", running()?))
 }
