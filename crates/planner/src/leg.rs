@@ -204,6 +204,10 @@ impl Leg {
         self.own_move(slot).is_some_and(|m| m.state == MoveState::Starting)
     }
 
+    pub fn has_starting(&self, state: &StackState) -> bool {
+        self.due(state, |slot| self.is_starting(slot)).next().is_some()
+    }
+
     pub fn has_failed(&self, slot: &Slot) -> bool {
         self.own_move(slot).is_some_and(|m| matches!(m.state, MoveState::Failed(_)))
     }

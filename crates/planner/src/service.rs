@@ -55,9 +55,7 @@ pub(crate) fn roll(journal: &mut Journal, leg: &Leg, phase: Phase, began_at: Tim
         return phase;
     }
     pending |= add_slots(journal, leg);
-    let is_starting = |slot: &Slot| leg.is_starting(slot);
-    let rolled =
-        !pending && journal.step_count() == steps && leg.due(journal.state, is_starting).next().is_none();
+    let rolled = !pending && journal.step_count() == steps && !leg.has_starting(journal.state);
     // Surplus slots serve until the others are in place, unless the file wants no two versions at once.
     if rolled || (leg.order == Order::StopFirst && leg.policy.parallelism == 0) {
         surplus::remove_all(journal, leg);

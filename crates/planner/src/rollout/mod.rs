@@ -81,14 +81,17 @@ impl Round {
             if self.rollout.state.is_moving() {
                 self.advance(journal, *index, leg);
             }
-            let has_moves = service::wait_for_moves(journal, leg, service.phase);
+            let is_held_up = self.is_held_up(journal, service);
+            // A canary that is ready stands for as long as its service is held up.
+            let stands = is_held_up && service.phase == Phase::Canary && !leg.has_starting(journal.state);
+            let has_moves = service::wait_for_moves(journal, leg, service.phase) && !stands;
             if journal.step_count() != steps {
                 return;
             }
             is_open |= has_moves;
             match leg.trial(journal.state).filter(|record| record.course.hold.is_some()) {
                 Some(_) => held.push(leg.name.clone()),
-                None => can_move |= has_moves || (has_begun(service) && !self.is_held_up(journal, service)),
+                None => can_move |= has_moves || (has_begun(service) && !is_held_up),
             }
         }
         is_open |= self.watch_stranded(journal, is_open);

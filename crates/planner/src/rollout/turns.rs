@@ -34,19 +34,23 @@ impl Round {
             |leg: &Leg| leg.order == Order::StopFirst && journal.state.stack.origins.contains_key(&leg.name);
         let limit =
             journal.state.revisions.get(&self.rollout.to).map_or(1, |to| to.spec.stop_first_parallelism);
+        if limit == 0 || !takes_turns(leg) {
+            return true;
+        }
         let needs_turn =
             |(other, leg): &(&ServiceRollout, &Leg)| other.phase == Phase::Waiting && takes_turns(leg);
-        // One that cannot go on before another has had a turn lends its own, once its moves have ended.
+        let is_awaited =
+            self.legs().any(|(other, _)| has_begun(other) && self.waits_for(journal, other, service));
+        // One that cannot go on before another has had a turn lends its own, once its moves have ended. It takes
+        // that back unasked, so only a service that is awaited may borrow it.
         let lends = |other: &ServiceRollout, leg: &Leg| {
-            self.legs().filter(needs_turn).any(|(first, _)| self.waits_for(journal, other, first))
-                && leg.due(journal.state, |slot| leg.is_starting(slot)).next().is_none()
+            is_awaited
+                && self.legs().filter(needs_turn).any(|(first, _)| self.waits_for(journal, other, first))
+                && !leg.has_starting(journal.state)
         };
         let mut busy =
             self.legs().filter(|(other, leg)| has_begun(other) && takes_turns(leg) && !lends(other, leg));
-        if limit > 0
-            && takes_turns(leg)
-            && let Some((other, _)) = busy.nth(limit as usize - 1)
-        {
+        if let Some((other, _)) = busy.nth(limit as usize - 1) {
             journal.wait(&service.name, Wait::Turn { service: other.name.clone() });
             return false;
         }

@@ -90,7 +90,7 @@ pub(super) fn paused_since(rollout: &Rollout) -> Option<Timestamp> {
 }
 
 /// Takes the leg's trial one decision further. A failure is only stored: its action is the rollout's to fire.
-/// One that is held up by a dependency stands still, as in a pause.
+/// One that is held up by a dependency stands still, and has its whole deadline afterwards.
 pub(crate) fn drive(journal: &mut Journal, rollout: &Rollout, leg: &Leg, is_held_up: bool) {
     let (state, heard) = (&*journal.state, journal.heard);
     let Some(record) = leg.trial(state) else { return };
@@ -110,7 +110,7 @@ pub(crate) fn drive(journal: &mut Journal, rollout: &Rollout, leg: &Leg, is_held
     if course.stands_since.is_none() {
         course.counts_from = course.counts_from.max(heard.resumed_at(state));
     }
-    let stands_since = paused_since(rollout).or(is_held_up.then_some(journal.now));
+    let stands_since = paused_since(rollout).or(is_held_up.then_some(record.course.counts_from));
     let turn = case.show(heard, stands_since, record, journal.now, |terms, facts| {
         course::advance(&mut course, terms, facts)
     });

@@ -6,7 +6,7 @@ use model::api::PromoteRequest;
 use model::canary::{Amount, Canary, OnNoEvidence, Share};
 use model::course::{CourseFailure, Standing, TrialRecord};
 use model::policy::FailureAction;
-use model::rollout::{Direction, Rollout, RolloutState};
+use model::rollout::{Direction, Phase, Rollout, RolloutState, ServiceRollout};
 use model::slot::{MoveKind, MoveState, Slot};
 use model::trial::{CheckResult, Split, TrialId};
 use model::{Generation, Millis, ServiceName, Timestamp};
@@ -24,7 +24,8 @@ pub(crate) struct Trials {
     let_go: BTreeSet<Generation>,
 }
 
-/// How long a trial has been neither held nor paused. A service that is kept through a rollback starts anew then.
+/// How long a trial has been neither held, paused nor kept waiting by a dependency.
+/// A service that is kept through a rollback starts anew then.
 #[derive(Default)]
 struct Clock {
     goes_back: bool,
@@ -43,6 +44,20 @@ fn open_trial<'a>(terms: &Terms<'a>, scene: Scene<'a>) -> Option<(&'a TrialRecor
     let record = scene.state.trials.get(&terms.service.name)?;
     let is_own = record.id.rollout == terms.rollout.id && terms.rollout.direction == Direction::Forward;
     Some(record).filter(|_| is_own && record.standing != Standing::Dropped).zip(terms.spec.canary.as_ref())
+}
+
+/// A new dependency may need its dependents to get healthy, so only one that is replaced is sure to be waited for.
+fn awaits_another(rollout: &Rollout, name: &ServiceName, scene: Scene) -> bool {
+    let is_open = |other: &&ServiceRollout| {
+        other.phase != Phase::Rolled && scene.state.stack.origins.contains_key(&other.name)
+    };
+    let mut own = rollout
+        .services
+        .iter()
+        .filter(|service| service.name == *name && matches!(service.phase, Phase::Canary | Phase::Rolling));
+    own.any(|service| {
+        rollout.services.iter().filter(is_open).any(|other| service.after.contains(&other.name))
+    })
 }
 
 fn allowed_slots(canary: &Canary, step: u32, capacity: u32, terms: &Terms) -> usize {
@@ -156,7 +171,9 @@ impl Checks {
         let goes_back = rollout.is_some_and(|rollout| rollout.direction == Direction::Back);
         for (name, clock) in &mut self.trials.clocks {
             let is_held = scene.state.trials.get(name).is_none_or(|record| record.course.hold.is_some());
-            let runs = (goes_back || !is_held) && rollout.is_some_and(Rollout::is_judged);
+            let runs = (goes_back || !is_held)
+                && rollout
+                    .is_some_and(|rollout| rollout.is_judged() && !awaits_another(rollout, name, scene));
             let before = if goes_back == clock.goes_back { clock.read(scene.now) } else { Millis::ZERO };
             *clock = Clock { goes_back, before, running_since: runs.then_some(scene.now) };
         }

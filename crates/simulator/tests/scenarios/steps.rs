@@ -263,7 +263,8 @@ fn no_deadline_runs_while_a_service_waits_again_for_a_dependency_that_is_held() 
     let web = on_failure(&server("web", 2).after("db"), FailureAction::Pause);
     let limit = Some(Millis::seconds(60));
     let timed = web.with(|spec| spec.deadline = limit);
-    for web in [web.canary(|canary| canary.deadline = limit), timed.no_canary(), timed] {
+    let with_a_ready_canary = timed.with(|spec| spec.update.parallelism = 2);
+    for web in [web.canary(|canary| canary.deadline = limit), timed.no_canary(), with_a_ready_canary, timed] {
         let mut world = deployed(&[&db, &web]);
         assert_eq!(
             world.up(&[
