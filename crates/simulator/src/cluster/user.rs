@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use model::api::{Accepted, ApiError};
+use model::api::{Accepted, ApiError, Steer};
 use model::clock::Offset;
 use model::cluster::{Availability, Contact, NodeFacts, NodeRecord};
 use model::placement::Resources;
@@ -119,6 +119,11 @@ impl Cluster {
 
     pub fn up(&mut self, file: &[&Service]) -> u8 {
         self.begin(file).map_or(2, |accepted| if accepted.rollout.is_some() { self.wait() } else { 0 })
+    }
+
+    pub fn resume(&mut self) -> u8 {
+        self.requests.push_back(Request::Command(Command::Steer(Steer::Resume)));
+        self.wait()
     }
 
     pub fn wait(&mut self) -> u8 {

@@ -75,3 +75,19 @@ fn a_slot_that_comes_straight_back_waits_for_its_old_instance_to_free_the_port()
     assert_eq!(cluster.drain(2, false), [""; 0]);
     assert_eq!((cluster.running("web").as_str(), cluster.gauge().fewest_serving), ("1:v1@1", 1));
 }
+
+#[test]
+fn two_services_that_each_hold_the_turn_of_the_others_dependency_both_go_on() {
+    let tolerant = |name| server(name, 1).stop_first().with(|spec| spec.update.max_failure_ratio = 1.0);
+    let (a, c) = (tolerant("a"), tolerant("c"));
+    let b = server("b", 4).stop_first().after("a");
+    let d = super::on_failure(&server("d", 1).stop_first().after("c"), super::FailureAction::Pause);
+    let mut cluster = deployed(3, &[&a, &b.with(|spec| spec.placement.is_global = true), &c, &d]);
+    let [a, c, d] = [a, c, d].map(|service| service.no_canary().release("v2", CRASHES.times(1)));
+    assert_eq!(cluster.up(&[&a, &b, &c, &d]), 4);
+    // That takes a slot from b, which then moves again without queueing.
+    cluster.remove(3);
+    cluster.run_for(1000);
+    assert_eq!(cluster.resume(), 0, "{}", cluster.summary());
+    assert_eq!(cluster.running("b").split(' ').count(), 4);
+}
