@@ -15,7 +15,7 @@ use crate::leg::Leg;
 use crate::place::is_stateful;
 use crate::pre_start::Gate;
 use crate::queue::Queue;
-use crate::take_up::{add_slots, restore, take_up};
+use crate::take_up::{add_slots, restore, take_up, wait_or_fail};
 use crate::trial::Members;
 use crate::upkeep::is_under_way;
 use crate::{Change, run_state, surplus, trial};
@@ -121,7 +121,7 @@ fn take_up_next(journal: &mut Journal, leg: &Leg, phase: Phase, began_at: Timest
         leg.order == Order::StopFirst && !matches!(leg.kind, RolloutKind::Start | RolloutKind::Stop);
     let mut down = takes_down.then(|| slots_down(journal, leg, began_at));
     let kind = if phase == Phase::Canary { MoveKind::Canary } else { MoveKind::Replace };
-    let mut pending = false;
+    let (mut pending, mut left_down) = (false, None);
     for name in queue.slots {
         let Some(slot) = journal.state.slots.get(&name).cloned() else { continue };
         // Its node's labels have changed since the leg began.
@@ -148,6 +148,7 @@ fn take_up_next(journal: &mut Journal, leg: &Leg, phase: Phase, began_at: Timest
         }
         let needs_room = u32::from(Members::takes_room(leg, &slot));
         if room.is_some_and(|room| room < needs_room) {
+            left_down = left_down.or(leg.counts_as_down(heard, &slot).then_some(name));
             pending = true;
             continue;
         }
@@ -176,6 +177,8 @@ fn take_up_next(journal: &mut Journal, leg: &Leg, phase: Phase, began_at: Timest
             if let Some(until) = delayed_until {
                 journal.wait(&leg.name, Wait::Delay { until });
                 journal.is_delayed = true;
+            } else if let Some(other) = left_down.filter(|_| is_too_many && in_progress == 0) {
+                wait_or_fail(journal, leg, slot, other, began_at);
             }
             return true;
         }

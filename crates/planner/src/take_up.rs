@@ -4,15 +4,16 @@ use model::event::EventKind;
 use model::instance::StopReason;
 use model::node::PinState;
 use model::policy::Order;
-use model::rollout::RolloutKind;
+use model::rollout::{Failure, RolloutKind};
 use model::slot::{Move, MoveKind, MoveState, Pin, PreStartDuty, Slot};
-use model::{NodeId, Timestamp};
+use model::wait::Wait;
+use model::{NodeId, SlotName, Timestamp};
 
-use crate::Heard;
 use crate::journal::Journal;
 use crate::leg::Leg;
 use crate::pre_start::Gate;
 use crate::spot::Spot;
+use crate::{Change, Heard, ending};
 
 impl Leg {
     pub fn stop_reason(&self) -> StopReason {
@@ -169,6 +170,34 @@ pub(crate) fn take_up(
         previous,
         why,
     );
+    journal.end_step();
+}
+
+/// For a canary that may not stop while `down` is down, for which its step has no room. Only that slot's own
+/// restart can free it, so it waits no longer than an instance may take to get ready.
+pub(crate) fn wait_or_fail(
+    journal: &mut Journal,
+    leg: &Leg,
+    slot: Slot,
+    down: SlotName,
+    began_at: Timestamp,
+) {
+    let (from, deadline) = (began_at.max(journal.heard.resumed_at(journal.state)), leg.spec.ready_deadline);
+    if !journal.has_passed(from, deadline) {
+        return journal.wait(&leg.name, Wait::Ready { slot: down, until: from + deadline });
+    }
+    let failure = Failure {
+        slot: slot.name.clone(),
+        instance: None,
+        node: slot.node,
+        at: journal.now,
+        cause: format!("could not be replaced within {deadline}: it may not stop while {down} is down"),
+        probe_output: None,
+    };
+    journal.slot_event(EventKind::SlotFailed, &slot.name, format!("failed: it {}", failure.cause));
+    ending::note_failure(journal, &failure);
+    let own = leg.new_move(MoveKind::Canary, journal.now, MoveState::Failed(failure));
+    journal.put(Change::Slot(Slot { last_move: Some(own), ..slot }));
     journal.end_step();
 }
 

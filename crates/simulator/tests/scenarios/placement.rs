@@ -115,3 +115,24 @@ fn a_stop_first_slot_that_gets_its_node_late_serves_on_while_too_many_others_are
         }
     }
 }
+
+#[test]
+fn a_stop_first_canary_that_must_change_nodes_waits_only_so_long_for_a_slot_that_is_down() {
+    for (outage, code) in [(10, 5), (3600, 3)] {
+        let web = server("web", 3).stop_first().steps(&[super::HOLD]);
+        let web = web.launch(|launch| launch.restart.delay = Some(Millis::seconds(outage)));
+        let mut cluster = deployed(3, &[&web]);
+        let next = web.release("v2", GOOD);
+        assert_eq!(cluster.up(&[&next]), 5);
+        cluster.inject(Fault::Exit(SlotName { service: web.name.clone(), number: SlotNumber(2) }));
+        cluster.run_for(1000);
+        let rule = Constraint { key: "node.name".to_owned(), equal: false, value: "n1".to_owned() };
+        assert_eq!(
+            cluster.up(&[&next.with(|spec| spec.placement.constraints.push(rule))]),
+            code,
+            "{}",
+            cluster.summary()
+        );
+        assert_eq!(cluster.summary().contains("it may not stop while web.2 is down"), code == 3);
+    }
+}
