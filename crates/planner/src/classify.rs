@@ -140,7 +140,6 @@ fn record(journal: &mut Journal, leg: &Leg, slot: Slot, pin: Pin, own: Move, sta
     }
     let failed = matches!(state, MoveState::Failed(_));
     if let MoveState::Failed(failure) = &state {
-        journal.slot_event(EventKind::SlotFailed, &slot.name, format!("failed: it {}", failure.cause));
         crate::ending::note_failure(journal, failure);
     }
     let withdrawal = if own.is_late { StopReason::DeadlineMissed } else { StopReason::Withdrawn };
@@ -300,6 +299,15 @@ fn judge_deadline(
         Completion::Never | Completion::Allowed => format!("was not ready within {deadline}"),
     };
     Verdict::Late(failure(journal, slot, instance, since + deadline, cause))
+}
+
+/// Fails a slot for a cause outside it. Its pins stay as they are.
+pub(crate) fn fail_untouched(journal: &mut Journal, leg: &Leg, slot: Slot, kind: MoveKind, cause: String) {
+    let failure = failure(journal, &slot, None, journal.now, cause);
+    crate::ending::note_failure(journal, &failure);
+    let own = leg.new_move(kind, journal.now, MoveState::Failed(failure));
+    journal.put(Change::Slot(Slot { last_move: Some(own), ..slot }));
+    journal.end_step();
 }
 
 pub(crate) fn failure(

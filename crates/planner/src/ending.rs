@@ -17,6 +17,7 @@ const FAILURES_SHOWN: usize = 10;
 const FAILED_TOO: &str = "; the rollback failed too: ";
 
 pub(crate) fn note_failure(journal: &mut Journal, failure: &Failure) {
+    journal.slot_event(EventKind::SlotFailed, &failure.slot, format!("failed: it {}", failure.cause));
     if let Some(rollout) = journal.state.unfinished_rollout().filter(|r| r.failures.len() < FAILURES_SHOWN) {
         let mut rollout = rollout.clone();
         rollout.failures.push(failure.clone());

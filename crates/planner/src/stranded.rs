@@ -1,19 +1,17 @@
 //! The slots of a rollout that are on a node which is not heard. They are waited for, and never judged.
 
-use model::event::EventKind;
 use model::instance::StopReason;
 use model::rollout::{Rollout, RolloutKind, ServiceRollout};
-use model::slot::{MoveKind, MoveState, Slot};
+use model::slot::{MoveKind, Slot};
 use model::wait::Wait;
 use model::{NodeId, Timestamp};
 
-use crate::classify::failure;
+use crate::classify::fail_untouched;
 use crate::journal::Journal;
 use crate::leg::Leg;
 use crate::place::is_stateful;
 use crate::take_up::vacate;
 use crate::upkeep::is_under_way;
-use crate::{Change, ending};
 
 #[derive(Default)]
 pub(crate) struct Stranded {
@@ -62,7 +60,7 @@ pub(crate) fn watch(
             stranded.overdue.get_or_insert_with(|| format!("{} {cause}", slot.name));
         } else {
             // As with any service that was broken before, this holds up only those that depend on it.
-            fail(journal, leg, slot, cause);
+            fail_untouched(journal, leg, slot, MoveKind::Recover, cause);
         }
     }
     stranded
@@ -74,13 +72,4 @@ fn cause(journal: &Journal, slot: &Slot, node: NodeId) -> String {
         false => "no other node fits it",
     };
     format!("is on {}, which is down, and {why}", journal.heard.nodes.describe(node))
-}
-
-fn fail(journal: &mut Journal, leg: &Leg, slot: Slot, cause: String) {
-    let failure = failure(journal, &slot, None, journal.now, cause);
-    journal.slot_event(EventKind::SlotFailed, &slot.name, format!("failed: it {}", failure.cause));
-    ending::note_failure(journal, &failure);
-    let own = leg.new_move(MoveKind::Recover, journal.now, MoveState::Failed(failure));
-    journal.put(Change::Slot(Slot { last_move: Some(own), ..slot }));
-    journal.end_step();
 }

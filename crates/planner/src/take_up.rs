@@ -4,16 +4,17 @@ use model::event::EventKind;
 use model::instance::StopReason;
 use model::node::PinState;
 use model::policy::Order;
-use model::rollout::{Failure, RolloutKind};
+use model::rollout::RolloutKind;
 use model::slot::{Move, MoveKind, MoveState, Pin, PreStartDuty, Slot};
 use model::wait::Wait;
 use model::{NodeId, SlotName, Timestamp};
 
+use crate::Heard;
+use crate::classify::fail_untouched;
 use crate::journal::Journal;
 use crate::leg::Leg;
 use crate::pre_start::Gate;
 use crate::spot::Spot;
-use crate::{Change, Heard, ending};
 
 impl Leg {
     pub fn stop_reason(&self) -> StopReason {
@@ -186,19 +187,8 @@ pub(crate) fn wait_or_fail(
     if !journal.has_passed(from, deadline) {
         return journal.wait(&leg.name, Wait::Ready { slot: down, until: from + deadline });
     }
-    let failure = Failure {
-        slot: slot.name.clone(),
-        instance: None,
-        node: slot.node,
-        at: journal.now,
-        cause: format!("could not be replaced within {deadline}: it may not stop while {down} is down"),
-        probe_output: None,
-    };
-    journal.slot_event(EventKind::SlotFailed, &slot.name, format!("failed: it {}", failure.cause));
-    ending::note_failure(journal, &failure);
-    let own = leg.new_move(MoveKind::Canary, journal.now, MoveState::Failed(failure));
-    journal.put(Change::Slot(Slot { last_move: Some(own), ..slot }));
-    journal.end_step();
+    let cause = format!("could not be replaced within {deadline}: it may not stop while {down} is down");
+    fail_untouched(journal, leg, slot, MoveKind::Canary, cause);
 }
 
 /// Fills the vacancies, all at once unless `pre_start` is owed. Returns whether any had to wait.
