@@ -1,17 +1,15 @@
 //! Checks that are commands, and what the daemon does about a canary before and around its trial.
 
 use std::fs;
-use std::io::{BufRead, BufReader, Write};
 use std::net::TcpListener;
-use std::os::unix::net::UnixStream;
 use std::thread;
 use std::time::{Duration, Instant};
 
 use model::api::{CheckState, Progress};
 use model::spec::{Driver, Launch, ProcessSpec, ServiceSpec};
-use serde_json::{Value, json};
+use serde_json::json;
 
-use crate::harness::{FOR_EVER, PATIENCE, Paced, Port, Sandbox, Service, process, wait_until};
+use crate::harness::{FOR_EVER, Paced, Port, Sandbox, Service, process, wait_until};
 
 /// A worker with no port. Its check notes where it runs in the file `runs`, and then runs `script`.
 fn checked(sandbox: &Sandbox, version: &str, script: &str) -> Service {
@@ -24,15 +22,6 @@ fn checked(sandbox: &Sandbox, version: &str, script: &str) -> Service {
 fn runs(sandbox: &Sandbox) -> Vec<String> {
     let runs = fs::read_to_string(sandbox.control().join("runs")).unwrap_or_default();
     runs.lines().map(str::to_owned).collect()
-}
-
-/// The lines of an answer's body. HTTP/1.0 keeps them from being cut into chunks.
-fn call(sandbox: &Sandbox, request: &str, body: &Value) -> impl Iterator<Item = String> + use<> {
-    let (mut socket, body) = (UnixStream::connect(sandbox.data.api_socket()).unwrap(), body.to_string());
-    socket.set_read_timeout(Some(*PATIENCE)).unwrap();
-    let request = format!("{request} HTTP/1.0\r\ncontent-length: {}\r\n\r\n{body}", body.len());
-    socket.write_all(request.as_bytes()).unwrap();
-    BufReader::new(socket).lines().map(Result::unwrap).skip_while(|line| !line.is_empty()).skip(1)
 }
 
 #[test]
@@ -132,7 +121,7 @@ fn odd_settings_that_bypass_the_loader_are_refused() {
         service["canary"] = canary;
         let request = json!({"spec": {"services": {"web": service}, "stop_first_parallelism": 1}});
         for route in ["POST /v1/stacks/shop/plan", "POST /v1/stacks/shop/up"] {
-            let answer: String = call(&sandbox, route, &request).collect();
+            let answer: String = sandbox.call(route, &request).collect();
             assert!(
                 answer.contains("the canary of web is not valid") && !answer.contains("s3cret"),
                 "{answer}"
@@ -153,7 +142,7 @@ fn the_progress_stream_carries_numbers_four_times_a_second_at_most() {
 
     let (route, began) =
         (format!("GET /v1/stacks/shop/rollouts/{}/progress", sandbox.rollout().id), Instant::now());
-    let lines = call(&sandbox, &route, &json!({}));
+    let lines = sandbox.call(&route, &json!({}));
     let reader = thread::spawn(move || {
         let progress = lines.map(|line| serde_json::from_str::<Progress>(&line).unwrap());
         let trials =
@@ -169,7 +158,7 @@ fn the_progress_stream_carries_numbers_four_times_a_second_at_most() {
     });
     // Each command has the proxy asked for its numbers.
     wait_until("enough lines have come", || {
-        call(&sandbox, "POST /v1/stacks/shop/promote", &json!({"services": ["nobody"]})).for_each(drop);
+        sandbox.call("POST /v1/stacks/shop/promote", &json!({"services": ["nobody"]})).for_each(drop);
         reader.is_finished()
     });
     let (counts, took) = reader.join().unwrap();

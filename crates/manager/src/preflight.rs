@@ -69,6 +69,10 @@ impl Manager {
         mut command: Command,
         seen: Option<RolloutId>,
     ) -> Result<Accepted, ApiError> {
+        // A check that fails by now must not tell the client that its rollout was refused.
+        if self.has_accepted(&stack, &command).await? {
+            return self.order(|reply| Order::Repeat(stack, command, reply)).await;
+        }
         let sealed = match &mut command {
             Command::Up(request) => {
                 let sealed = seal(&self.vault, request)?;
@@ -92,6 +96,12 @@ impl Manager {
             .await?;
         accepted.plan.warnings.extend(warnings);
         Ok(accepted)
+    }
+
+    async fn has_accepted(&self, stack: &StackName, command: &Command) -> Result<bool, ApiError> {
+        let (stack, command) = (stack.clone(), command.clone());
+        let has_accepted = move |tracked: &Tracked| command.accepted_as(&tracked.state).is_some();
+        self.look(move |control| Ok(control.stacks.get(&stack).is_some_and(has_accepted))).await
     }
 
     async fn survey(

@@ -109,14 +109,8 @@ impl Submission {
 }
 
 fn require_latest(state: &StackState, command: &Command, seen: RolloutId) -> Result<(), ApiError> {
-    let request = match command {
-        Command::Rollback(rollback) => rollback.request.as_ref(),
-        Command::Promote(promote) => promote.request.as_ref(),
-        _ => None,
-    };
     // A request that comes again has done its work, and may have made the newer rollout itself.
-    let repeats = request.is_some_and(|id| state.rollouts.values().any(|each| each.requests.contains(id)));
-    match state.latest_rollout().filter(|latest| latest.id != seen && !repeats) {
+    match state.latest_rollout().filter(|latest| latest.id != seen && command.accepted_as(state).is_none()) {
         Some(latest) => {
             let name = &state.stack.name;
             let message =

@@ -34,6 +34,25 @@ pub enum Command {
     Promote(PromoteRequest),
 }
 
+impl Command {
+    fn request(&self) -> Option<&String> {
+        match self {
+            Self::Up(up) => up.request.as_ref(),
+            Self::Rollback(rollback) => rollback.request.as_ref(),
+            Self::Scale(scale) => scale.request.as_ref(),
+            Self::Slots(_, slots) => slots.request.as_ref(),
+            Self::Promote(promote) => promote.request.as_ref(),
+            Self::Steer(_) => None,
+        }
+    }
+
+    /// The rollout that this very request began or joined, if it has been accepted before.
+    pub fn accepted_as<'a>(&self, state: &'a StackState) -> Option<&'a Rollout> {
+        let request = self.request()?;
+        state.rollouts.values().find(|rollout| rollout.requests.contains(request))
+    }
+}
+
 /// What a command would do.
 pub struct Proposal {
     pub plan: Plan,
@@ -83,16 +102,7 @@ pub fn propose(state: &StackState, heard: &Heard, command: &Command) -> Result<P
         );
         return Err(ApiError::refused(message).hint(hint));
     }
-    let request = match command {
-        Command::Up(up) => &up.request,
-        Command::Rollback(rollback) => &rollback.request,
-        Command::Scale(scale) => &scale.request,
-        Command::Slots(_, slots) => &slots.request,
-        Command::Promote(promote) => &promote.request,
-        Command::Steer(_) => &None,
-    };
-    let earlier =
-        state.rollouts.values().find(|r| request.as_ref().is_some_and(|id| r.requests.contains(id)));
+    let earlier = command.accepted_as(state);
     adoption::admit(state, command)?;
     let mut promotion = None;
     let goal = match (earlier, command) {
@@ -114,7 +124,8 @@ pub fn propose(state: &StackState, heard: &Heard, command: &Command) -> Result<P
         }
         (None, Command::Steer(steer)) => stay(state, steer::subject(state, *steer)?.kind)?,
     };
-    let (mut proposal, refusal) = proposal(state, heard, goal, request.iter().cloned().collect());
+    let (mut proposal, refusal) =
+        proposal(state, heard, goal, command.request().cloned().into_iter().collect());
     // Only a rollout that would begin is refused for lack of room: one that is under way has found it.
     let is_new = earlier.is_none() && !matches!(command, Command::Steer(_) | Command::Promote(_));
     if let Some(refusal) = refusal.filter(|_| is_new && proposal.starts_rollout()) {

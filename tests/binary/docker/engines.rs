@@ -4,7 +4,7 @@ use std::fs;
 use std::io::ErrorKind;
 use std::os::unix::fs::MetadataExt;
 
-use serde_json::json;
+use serde_json::{Value, json};
 
 use super::harness::{Container, Relay, SOCKET, Site, docker, server, web};
 use crate::harness::{FOR_EVER, Load, Port, Running, Sandbox, Setup, process, wait_until};
@@ -100,6 +100,29 @@ fn an_engine_that_is_down_stops_and_restarts_nothing() {
     site.run("up").exits(0);
     assert_eq!(site.starts_after(2), ["api.1=v1", "web.1=v2"]);
     load.finish();
+    site.finish();
+}
+
+#[test]
+#[ignore = "needs Docker"]
+fn a_request_that_was_accepted_is_not_refused_when_it_comes_again_after_the_engine_has_gone() {
+    let mut site = Site::new();
+    let relay = Relay::start(site.root.join("engine.sock"));
+    site.variables.insert("DOCKER_HOST", relay.address());
+    site.up([web(&site.app_image("v1"))]).exits(0);
+    let scale = |request: &str| -> Value {
+        let body = json!({"replicas": {"web": 2}, "request": request});
+        let answer: String = site.call(&format!("POST /v1/stacks/{}/scale", site.name()), &body).collect();
+        serde_json::from_str(&answer).unwrap()
+    };
+    assert_eq!(scale("grow")["rollout"], 2);
+    site.run("wait").exits(0);
+
+    relay.cut();
+    let (again, other) = (scale("grow"), scale("other"));
+    assert_eq!(again["rollout"], 2, "{again}");
+    assert!(other["rollout"].is_null() && other.to_string().contains("engine.sock"), "{other}");
+    relay.mend();
     site.finish();
 }
 

@@ -1,5 +1,6 @@
 //! What the tests share: a sandbox to run the binary in, the test app, and clients.
 
+mod api;
 mod app;
 mod command;
 mod faults;
