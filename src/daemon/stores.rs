@@ -1,6 +1,7 @@
-//! Opens the daemon's stores. Debug builds can be told to die at a given commit.
+//! Opens the daemon's stores. Debug builds can be told to die at given commits.
 
-use std::fs;
+use std::fs::File;
+use std::io::{self, Read, Write};
 use std::path::{Path, PathBuf};
 use std::sync::{Mutex, PoisonError};
 
@@ -11,15 +12,27 @@ use store::{Entry, SqliteStore, Store, StoreError, Txn, Version};
 pub fn open(data_dir: &DataDir, path: &Path) -> Result<Box<dyn Store>, StoreError> {
     let store = SqliteStore::open(path)?;
     if cfg!(debug_assertions) {
-        return Ok(Box::new(Fused { store, countdown: data_dir.run().join("kill-at-commit") }));
+        return Ok(Box::new(Fused { store, plan: data_dir.run().join("kill-at-commit") }));
     }
     Ok(Box::new(store))
 }
 
-/// Lets a test sweep `kill -9` over every stored step: the file holds the number of commits left to live.
+/// Lets a test sweep `kill -9` over every stored step.
 struct Fused {
     store: SqliteStore,
-    countdown: PathBuf,
+    /// Its first line has the numbers of the commits to die at. Each commit appends a dot.
+    plan: PathBuf,
+}
+
+impl Fused {
+    /// Returns whether this commit is one to die at. A file that the test has removed is not made again.
+    fn count_commit(&self) -> io::Result<bool> {
+        let (mut file, mut text) = (File::options().read(true).append(true).open(&self.plan)?, String::new());
+        file.read_to_string(&mut text)?;
+        file.write_all(b".")?;
+        let (fatal, earlier) = text.split_once('\n').unwrap_or_default();
+        Ok(fatal.split(' ').any(|number| number.parse() == Ok(earlier.len() + 1)))
+    }
 }
 
 impl Store for Fused {
@@ -28,17 +41,12 @@ impl Store for Fused {
     }
 
     fn commit(&mut self, txn: &Txn) -> Result<Version, StoreError> {
-        // All stores count down the same file.
+        // All stores count in the same file.
         static COUNTING: Mutex<()> = Mutex::new(());
         let version = self.store.commit(txn)?;
         let _counting = COUNTING.lock().unwrap_or_else(PoisonError::into_inner);
-        match fs::read_to_string(&self.countdown).ok().and_then(|text| text.trim().parse::<u32>().ok()) {
-            None => {}
-            Some(0 | 1) => {
-                let _ = fs::remove_file(&self.countdown);
-                let _ = kill_process(getpid(), Signal::KILL);
-            }
-            Some(left) => drop(fs::write(&self.countdown, (left - 1).to_string())),
+        if self.count_commit().unwrap_or(false) {
+            let _ = kill_process(getpid(), Signal::KILL);
         }
         Ok(version)
     }

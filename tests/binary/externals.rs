@@ -96,6 +96,7 @@ fn an_external_secret_is_required_rotated_and_removed_and_a_rollback_has_its_own
     sandbox.run("configs rm site").exits(0);
 }
 
+#[cfg(debug_assertions)]
 #[test]
 fn a_create_that_outlives_its_daemon_acts_once_and_a_lost_key_is_found_before_any_change() {
     let sandbox = Sandbox::new();
@@ -106,7 +107,7 @@ fn a_create_that_outlives_its_daemon_acts_once_and_a_lost_key_is_found_before_an
     sandbox.run("-p other -f other.json up").exits(0);
     for line in ["secret create api_key -", "configs create site -"] {
         let before = sandbox.daemon().pid;
-        std::fs::write(sandbox.data.run().join("kill-at-commit"), "1").unwrap();
+        let _kills = crate::harness::Kills::start(&sandbox, [1]);
         feed(&sandbox, line, FIRST).exits(0);
         sandbox.daemon_that("another daemon runs", |daemon| daemon.pid != before);
     }

@@ -1,14 +1,10 @@
 //! `kill -9` of the daemon after each commit of a rollout in turn changes nothing about that rollout.
-//!
-//! A debug build counts its commits down in `run/kill-at-commit`, and kills itself at zero.
 #![cfg(debug_assertions)]
-
-use std::fs;
 
 use model::api::StackStatus;
 use model::rollout::RolloutState;
 
-use crate::harness::{Load, Sandbox, Service, Start};
+use crate::harness::{Kills, Load, Sandbox, Service, Start};
 
 const SLOTS: u32 = 3;
 /// Even the shortest rollout takes more. A sweep that ends sooner has tested nothing.
@@ -46,17 +42,16 @@ impl Sweep {
     fn run(order: &'static str, bad_slot: Option<u32>, expected: &Effect) {
         let sweep = Self { sandbox: Sandbox::running(Self::services(order, "v0", None)), order, bad_slot };
         let (sandbox, load) = (&sweep.sandbox, Load::start(&sweep.sandbox));
-        let (countdown, first) = (sandbox.data.run().join("kill-at-commit"), sandbox.daemon());
+        let first = sandbox.daemon();
         let mut daemon = first.pid;
         sandbox.started("bystander.1=v0");
         for commit in 1..=MOST_COMMITS {
-            ipc::replace_file(&countdown, commit.to_string().as_bytes()).unwrap();
+            let kills = Kills::start(sandbox, [commit]);
             assert_eq!(sweep.roll_out(commit), *expected, "with a kill after commit {commit}");
             load.assert_no_failure();
-            if countdown.exists() {
+            if kills.end() == 0 {
                 assert!(commit > FEWEST_COMMITS, "the rollout took only {commit} commits");
                 load.finish();
-                let _ = fs::remove_file(countdown);
                 return;
             }
             let revived = sandbox.daemon_that("the daemon was killed and is back", |now| now.pid != daemon);

@@ -4,78 +4,16 @@
 //! one: after every commit, and then after every third, which lets it get work under way in between.
 #![cfg(debug_assertions)]
 
-use std::sync::Arc;
-use std::sync::atomic::AtomicBool;
-use std::sync::atomic::Ordering::Relaxed;
-use std::thread::{self, JoinHandle};
-use std::time::Duration;
 use std::{fs, iter};
 
 use model::api::StackStatus;
-use rustix::process::Signal;
 
 use super::harness::{Container, Site, server, web};
-use crate::harness::{FOR_EVER, Load, Service, process, wait_until};
+use crate::harness::{FOR_EVER, Kills, Load, Service, process};
 
 const STRIDES: [u32; 2] = [1, 3];
 /// Even the shortest rollout takes more. A round with fewer has tested nothing.
-const FEWEST_COMMITS: u32 = 8;
-const MOST_KILLS: u32 = 1_000;
-
-/// Has the daemon killed again and again, until it is dropped.
-pub struct Chain {
-    is_over: Arc<AtomicBool>,
-    thread: Option<JoinHandle<u32>>,
-}
-
-impl Chain {
-    /// `lives` says how many commits each daemon in turn may make.
-    pub fn start(site: &Site, mut lives: impl Iterator<Item = u32> + Send + 'static) -> Self {
-        let (countdown, is_over) = (site.data.run().join("kill-at-commit"), Arc::new(AtomicBool::new(false)));
-        let mut arm = move |countdown: &_| {
-            ipc::replace_file(countdown, lives.next().unwrap().to_string().as_bytes()).unwrap()
-        };
-        arm(&countdown);
-        let stop = is_over.clone();
-        let thread = thread::spawn(move || {
-            let mut kills = 0;
-            while !stop.load(Relaxed) && kills < MOST_KILLS {
-                // The daemon removes the file as it dies.
-                if !countdown.exists() {
-                    kills += 1;
-                    arm(&countdown);
-                }
-                thread::sleep(Duration::from_millis(1));
-            }
-            let _ = fs::remove_file(countdown);
-            kills
-        });
-        Self { is_over, thread: Some(thread) }
-    }
-
-    /// Submits the file, and goes on killing at every so many commits.
-    ///
-    /// A request that is sent again repeats the commit of its check. So until it is accepted, each daemon
-    /// lives one commit longer than the last.
-    fn through_up(site: &Site, stride: u32) -> Self {
-        let submitting = Self::start(site, 1..);
-        site.run("up --no-wait").exits(0);
-        drop(submitting);
-        Self::start(site, iter::repeat(stride))
-    }
-
-    /// Returns how many kills there were.
-    pub fn end(&mut self) -> u32 {
-        self.is_over.store(true, Relaxed);
-        self.thread.take().and_then(|thread| thread.join().ok()).unwrap_or(0)
-    }
-}
-
-impl Drop for Chain {
-    fn drop(&mut self) {
-        self.end();
-    }
-}
+const FEWEST_COMMITS: usize = 8;
 
 struct Sweep {
     site: Site,
@@ -104,12 +42,12 @@ impl Sweep {
         let (started, rollouts, helpers) =
             (site.starts().len(), site.rollout().id.0, site.daemon().helper_pids);
         site.define([web]);
-        let mut chain = Chain::through_up(site, stride);
-        let outcome = site.run("wait --format json");
+        let kills = Kills::start(site, iter::repeat(stride));
+        let outcome = site.run("up --format json");
         site.runs_only(&[1, 2].map(|slot| format!("web.{slot}={serving}")));
         site.wait_for_true_status();
-        let kills = chain.end();
-        assert!((FEWEST_COMMITS / stride..MOST_KILLS).contains(&kills), "{kills} kills in {outcome}");
+        let (kills, fewest) = (kills.end(), FEWEST_COMMITS / stride as usize);
+        assert!((fewest..Kills::MOST).contains(&kills), "{kills} kills in {outcome}");
 
         let status: StackStatus = outcome.json();
         let rollout = status.rollout.as_ref().unwrap();
@@ -178,17 +116,16 @@ fn a_first_deploy_and_a_down_survive_kills_and_an_exit_meanwhile_is_known_with_i
     let all = ["api.1=v1", "cache.1=v1", "web.1=v1"];
     site.define([web(&v1), server("api", &v1).mount("/data"), server("cache", &v1)]);
     site.run("daemon start").exits(0);
-    let mut chain = Chain::through_up(&site, 1);
+    let kills = Kills::start(&site, iter::repeat(1));
+    site.run("up --no-wait").exits(0);
     site.run("wait").exits(0);
-    assert!(chain.end() >= FEWEST_COMMITS);
+    let kills = kills.end();
+    assert!((FEWEST_COMMITS..Kills::MOST).contains(&kills), "{kills} kills");
     site.wait_for_true_status();
     let (before, load) = (site.runs_only(&all), Load::start(&site));
     assert_eq!(site.starts().len(), 3);
 
-    // Frozen, it sees nothing, and the supervisor starts no other.
-    let daemon = site.daemon().pid;
-    assert!(process::signal(daemon, Signal::STOP));
-    wait_until("the daemon is frozen", || process::field(daemon, "State").unwrap() == "T");
+    let daemon = site.freeze_daemon();
     before[0].exit(42);
     assert_eq!(site.get("/call/cache:8080"), "v1");
     process::kill(daemon);
@@ -211,6 +148,6 @@ fn a_first_deploy_and_a_down_survive_kills_and_an_exit_meanwhile_is_known_with_i
     assert_eq!(site.runs_only(&all)[2], before[2]);
 
     // A `down` that is sent again commits again, even with nothing left, so the kills must thin out.
-    let _chain = Chain::start(&site, iter::repeat_n(1, 20).chain(1..));
+    let _kills = Kills::start(&site, iter::repeat_n(1, 20).chain(1..));
     site.finish();
 }

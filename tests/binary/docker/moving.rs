@@ -158,7 +158,7 @@ fn a_project_is_adopted_updated_ejected_and_started_by_compose_with_every_row() 
 #[test]
 #[ignore = "needs Docker"]
 fn an_adoption_that_fails_or_is_ended_leaves_compose_serving_whenever_the_daemon_is_killed() {
-    use super::kill_sweep::Chain;
+    use crate::harness::Kills;
 
     let mut anonymous = Anonymous::default();
     let site = Site::new();
@@ -190,12 +190,9 @@ fn an_adoption_that_fails_or_is_ended_leaves_compose_serving_whenever_the_daemon
     site.run("up").exits(2).says("up --adopt");
     site.run("up --adopt").exits(2).says("orphan is not in the file").says("--remove-orphans");
     assert_eq!(site.composed(), old);
-    let submitting = Chain::start(&site, 1..);
-    site.run("up --adopt --remove-orphans --no-wait").exits(0);
-    drop(submitting);
-    let mut killing = Chain::start(&site, std::iter::repeat(1));
-    let failed = site.run("wait");
-    assert!(killing.end() > 8);
+    let kills = Kills::start(&site, std::iter::repeat(1));
+    let failed = site.run("up --adopt --remove-orphans");
+    assert!(kills.end() > 8, "{failed}");
     failed.exits(3).concludes("rolled back to Docker Compose: web.1 exited with code 7");
     failed.concludes("Compose's 3 containers run again");
     assert_as_before();

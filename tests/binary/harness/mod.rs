@@ -6,6 +6,8 @@ mod command;
 mod faults;
 mod hooks;
 mod http;
+#[cfg(debug_assertions)]
+mod kills;
 mod load;
 mod machine;
 pub mod network;
@@ -28,6 +30,8 @@ pub use app::{STATIC_APP, Start};
 pub use command::{Outcome, Running};
 pub use hooks::{Run, hook};
 pub use http::{Answer, Connection, get, get_at};
+#[cfg(debug_assertions)]
+pub use kills::Kills;
 pub use load::Load;
 pub use machine::Machine;
 pub use paced::Paced;

@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
 use std::sync::Arc;
+use std::time::Duration;
 
 use model::api::ApiError;
 use model::container::{ContainerSpec, Resource};
@@ -143,9 +144,16 @@ impl Scope {
 
     /// The record comes first, so that no tag is ever there without one.
     pub async fn keep_images(&self, images: &BTreeMap<&str, &ServiceName>) -> Result<(), ApiError> {
+        let now = Timestamp::now();
+        // A request that is sent again at once has nothing new to store.
+        let is_recent = |at: &Timestamp| Duration::from(now.since(*at)) < self.shared.tag_grace / 10;
         self.shared.ledger().edit(&self.stack, |record| {
             record.has_tags = true;
-            record.checked.extend(images.keys().map(|&id| (id.to_owned(), Timestamp::now())));
+            for &id in images.keys() {
+                if !record.checked.get(id).is_some_and(is_recent) {
+                    record.checked.insert(id.to_owned(), now);
+                }
+            }
         });
         self.shared.store().await.map_err(ApiError::internal)?;
         for (id, service) in images {
