@@ -1,13 +1,12 @@
 //! What a command would change, and whether it may.
 
-use model::api::{Accepted, ApiError, ErrorKind, Plan, UpRequest};
+use model::api::{ApiError, Plan, UpRequest};
 use model::spec::Launch;
 use model::{ServiceName, StackName};
 use planner::{Command, Heard, Proposal, StackState};
 use store::Blobs;
 
 use crate::ports::Setting;
-use crate::tracked::Tracked;
 use crate::{externals, handover, ports};
 
 /// The plan for a data folder that has no store yet, which needs no daemon.
@@ -50,16 +49,6 @@ pub(crate) fn propose(
         return planner::propose(state, heard, command);
     }
     Ok(proposal)
-}
-
-/// Answers a command whose preflight was left out, as it had been accepted before.
-pub(crate) fn repeat(tracked: &Tracked, command: &Command) -> Result<Accepted, ApiError> {
-    let Some(earlier) = command.accepted_as(&tracked.state) else {
-        let message = format!("{} has changed meanwhile", tracked.state.stack.name);
-        return Err(ApiError::new(ErrorKind::Unavailable, message));
-    };
-    let plan = planner::propose(&tracked.state, &tracked.heard, command)?.plan;
-    Ok(Accepted { rollout: Some(earlier.id), plan })
 }
 
 /// A revision names only what is already stored.

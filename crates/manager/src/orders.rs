@@ -2,11 +2,10 @@
 
 use std::collections::VecDeque;
 
-use model::api::{Accepted, ApiError, ErrorKind, Plan, Removed, UpRequest};
+use model::api::{ApiError, ErrorKind, Plan, Removed, UpRequest};
 use model::port::Listen;
 use model::stack::Removal;
 use model::{NodeId, StackName, Timestamp};
-use planner::Command;
 use tokio::sync::oneshot;
 use tokio::time::Instant;
 
@@ -26,8 +25,6 @@ pub(crate) enum Order {
     /// With the pid of this machine's supervisor, if its rights matter.
     Plan(StackName, UpRequest, Option<u32>, Reply<Plan>),
     Submit(StackName, Submission),
-    /// A command that has been accepted before, and whose answer may have been lost.
-    Repeat(StackName, Command, Reply<Accepted>),
     Confirm(StackName, Reply<Confirmed>),
     Down {
         stack: StackName,
@@ -41,7 +38,6 @@ impl Order {
     fn stack(&self) -> &StackName {
         let (Self::Plan(name, ..)
         | Self::Submit(name, ..)
-        | Self::Repeat(name, ..)
         | Self::Confirm(name, _)
         | Self::Down { stack: name, .. }) = self;
         name
@@ -51,7 +47,6 @@ impl Order {
         match self {
             Self::Plan(.., reply) => drop(reply.send(Err(error))),
             Self::Submit(_, submission) => drop(submission.reply.send(Err(error))),
-            Self::Repeat(.., reply) => drop(reply.send(Err(error))),
             Self::Confirm(_, reply) => drop(reply.send(Err(error))),
             Self::Down { reply, .. } => drop(reply.send(Err(error))),
         }
@@ -145,7 +140,6 @@ impl Control {
                     None => return Some(Order::Submit(name, submission)),
                 }
             }
-            Order::Repeat(_, command, reply) => drop(reply.send(commands::repeat(tracked, &command))),
             Order::Confirm(_, reply) => drop(reply.send(tracked.confirm(&mut means))),
             Order::Down { removal, wait, reply, .. } => tracked.take_down(&mut means, removal, wait, reply),
         }
