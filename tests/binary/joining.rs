@@ -181,6 +181,21 @@ fn a_token_allows_only_its_role_and_only_until_it_expires_or_is_revoked() {
     assert!(!laptop.data.root().exists());
 }
 
+#[cfg(debug_assertions)]
+#[test]
+fn a_token_whose_revocation_outlives_its_daemon_is_reported_as_revoked() {
+    let a = Machine::new();
+    // A stack keeps the supervisor alive, which brings the daemon back.
+    a.up([Service::web("v1")]).exits(0);
+    a.init();
+    let token = a.token("--role read");
+    let remove = format!("cluster token rm {}", token.split('-').nth(1).unwrap());
+    let kills = crate::harness::Kills::start(&a, [1]);
+    a.run(&remove).exits(0).says("revoked the read token");
+    assert_eq!(kills.end(), 1);
+    a.run(&remove).exits(2).says("no token has this id");
+}
+
 #[test]
 fn a_remote_up_rides_through_a_manager_that_freezes_and_is_killed() {
     let (a, laptop) = (Machine::new(), Machine::new());

@@ -107,7 +107,12 @@ async fn remove(given: &str, target: &Target, out: &Output) -> Result<(), Error>
             .hint(format!("`{}` lists them", target.command(None, "cluster token ls"))));
     }
     let path = format!("{PATH}/{id}");
-    let removed: TokenSummary = retry(out, async || target.client.delete(&path).await).await?;
+    let listed: Vec<TokenSummary> = retry(out, async || target.client.get(PATH).await).await?;
+    let removed: TokenSummary = match retry(out, async || target.client.delete(&path).await).await {
+        // If it was there a moment ago, only the answer was lost.
+        Err(error) if error.is_not_found() => listed.into_iter().find(|token| token.id == id).ok_or(error)?,
+        removed => removed?,
+    };
     match out.is_json() {
         true => out.document(&removed),
         false => out.say(format!("revoked the {} token {id}", removed.role)),
