@@ -66,13 +66,41 @@ impl Manager {
     pub(crate) async fn submit_for(
         &self,
         stack: StackName,
+        command: Command,
+        seen: Option<RolloutId>,
+    ) -> Result<Accepted, ApiError> {
+        // Whatever fails by now, a client whose answer was lost must not be told that nothing was done.
+        if let Some(accepted) = self.earlier_answer(&stack, &command).await? {
+            return Ok(accepted);
+        }
+        match self.check_and_submit(stack.clone(), command.clone(), seen).await {
+            // Its first try may have been under way still.
+            Err(error) => self.earlier_answer(&stack, &command).await.ok().flatten().ok_or(error),
+            accepted => accepted,
+        }
+    }
+
+    /// `None` unless this very request is stored.
+    async fn earlier_answer(
+        &self,
+        stack: &StackName,
+        command: &Command,
+    ) -> Result<Option<Accepted>, ApiError> {
+        let (stack, command) = (stack.clone(), command.clone());
+        let answer = move |control: &Control| {
+            let state = &control.stacks.get(&stack).filter(|tracked| !tracked.is_unsaved)?.state;
+            let earlier = command.accepted_as(state)?;
+            Some(Accepted { rollout: Some(earlier.id), plan: planner::plan_of_repeat(state, earlier) })
+        };
+        self.look(move |control| Ok(answer(control))).await
+    }
+
+    async fn check_and_submit(
+        &self,
+        stack: StackName,
         mut command: Command,
         seen: Option<RolloutId>,
     ) -> Result<Accepted, ApiError> {
-        // A check that fails by now must not tell the client that its rollout was refused.
-        if self.has_accepted(&stack, &command).await? {
-            return self.order(|reply| Order::Repeat(stack, command, reply)).await;
-        }
         let sealed = match &mut command {
             Command::Up(request) => {
                 let sealed = seal(&self.vault, request)?;
@@ -96,12 +124,6 @@ impl Manager {
             .await?;
         accepted.plan.warnings.extend(warnings);
         Ok(accepted)
-    }
-
-    async fn has_accepted(&self, stack: &StackName, command: &Command) -> Result<bool, ApiError> {
-        let (stack, command) = (stack.clone(), command.clone());
-        let has_accepted = move |tracked: &Tracked| command.accepted_as(&tracked.state).is_some();
-        self.look(move |control| Ok(control.stacks.get(&stack).is_some_and(has_accepted))).await
     }
 
     async fn survey(

@@ -87,7 +87,31 @@ impl Proposal {
     }
 }
 
+/// The plan for a request that has been accepted before. It says only where that rollout goes, and so
+/// depends on nothing that may have gone wrong since.
+pub fn plan_of_repeat(state: &StackState, earlier: &Rollout) -> Plan {
+    let joins = Some(earlier.id).filter(|_| !earlier.state.is_final());
+    Plan {
+        stack: state.stack.name.clone(),
+        kind: earlier.kind,
+        from: earlier.from,
+        to: earlier.to,
+        changes: joins.is_some(),
+        joins,
+        supersedes: None,
+        adoption: None,
+        services: Vec::new(),
+        warnings: Vec::new(),
+    }
+}
+
 pub fn propose(state: &StackState, heard: &Heard, command: &Command) -> Result<Proposal, ApiError> {
+    if let Some(earlier) = command.accepted_as(state) {
+        let Goal { spec, targets, .. } = stay(state, earlier.kind)?;
+        let (plan, effect) = (plan_of_repeat(state, earlier), Effect::Repeats(earlier.id));
+        let (rollout, tried) = (earlier.clone(), BTreeSet::new());
+        return Ok(Proposal { plan, spec, tried, rollout, targets, effect, promotion: None });
+    }
     let name = &state.stack.name;
     if state.stack.removal.is_some() {
         return Err(ApiError::refused(format!("{name} is being taken down"))
@@ -102,15 +126,13 @@ pub fn propose(state: &StackState, heard: &Heard, command: &Command) -> Result<P
         );
         return Err(ApiError::refused(message).hint(hint));
     }
-    let earlier = command.accepted_as(state);
     adoption::admit(state, command)?;
     let mut promotion = None;
-    let goal = match (earlier, command) {
-        (Some(earlier), _) => stay(state, earlier.kind)?,
-        (None, Command::Up(up)) => up_goal(state, heard, up)?,
-        (None, Command::Rollback(rollback)) => rollback_goal(state, heard, rollback.revision)?,
-        (None, Command::Scale(scale)) => scale_goal(state, heard, &scale.replicas)?,
-        (None, Command::Slots(kind, slots)) => {
+    let goal = match command {
+        Command::Up(up) => up_goal(state, heard, up)?,
+        Command::Rollback(rollback) => rollback_goal(state, heard, rollback.revision)?,
+        Command::Scale(scale) => scale_goal(state, heard, &scale.replicas)?,
+        Command::Slots(kind, slots) => {
             let here = stay(state, *kind)?;
             Goal {
                 scope: run_state::services(state, *kind, slots)?.into_iter().collect(),
@@ -118,16 +140,16 @@ pub fn propose(state: &StackState, heard: &Heard, command: &Command) -> Result<P
                 ..here
             }
         }
-        (None, Command::Promote(promote)) => {
+        Command::Promote(promote) => {
             promotion = Some((trial::promoted(state, heard, promote)?, promote.all));
             stay(state, RolloutKind::Update)?
         }
-        (None, Command::Steer(steer)) => stay(state, steer::subject(state, *steer)?.kind)?,
+        Command::Steer(steer) => stay(state, steer::subject(state, *steer)?.kind)?,
     };
     let (mut proposal, refusal) =
         proposal(state, heard, goal, command.request().cloned().into_iter().collect());
     // Only a rollout that would begin is refused for lack of room: one that is under way has found it.
-    let is_new = earlier.is_none() && !matches!(command, Command::Steer(_) | Command::Promote(_));
+    let is_new = !matches!(command, Command::Steer(_) | Command::Promote(_));
     if let Some(refusal) = refusal.filter(|_| is_new && proposal.starts_rollout()) {
         return Err(refusal);
     }
@@ -136,25 +158,24 @@ pub fn propose(state: &StackState, heard: &Heard, command: &Command) -> Result<P
         Command::Slots(_, slots) => slots.stop_grace,
         _ => None,
     };
-    let (subject, effect) = match (earlier, command, state.unfinished_rollout()) {
-        (Some(earlier), ..) => (earlier, Effect::Repeats(earlier.id)),
-        (None, Command::Steer(steer), _) => {
+    let (subject, effect) = match (command, state.unfinished_rollout()) {
+        (Command::Steer(steer), _) => {
             let subject = steer::subject(state, *steer)?;
             proposal.plan.services.clear();
             (subject, Effect::Steers(subject.id, *steer))
         }
-        (None, Command::Promote(_), Some(open)) => {
+        (Command::Promote(_), Some(open)) => {
             proposal.plan.services.clear();
             (open, Effect::Promotes(open.id))
         }
-        (None, Command::Slots(..), Some(open)) => (open, overlap(state, open, &proposal.rollout)?),
+        (Command::Slots(..), Some(open)) => (open, overlap(state, open, &proposal.rollout)?),
         // Its exit 0 would be taken to mean that the stack runs.
-        (None, Command::Up(_), Some(open))
+        (Command::Up(_), Some(open))
             if open.kind == RolloutKind::Stop && proposal.effect == Effect::Joins(open.id) =>
         {
             return Err(run_state::overlap_error(RolloutKind::Update, open));
         }
-        (None, Command::Up(up), _) => {
+        (Command::Up(up), _) => {
             proposal.rollout.held = up.paused;
             adoption::plan(state, up, &mut proposal)?;
             if proposal.plan.adoption.is_some() && heard.nodes.0.len() > 1 {

@@ -74,7 +74,7 @@ use model::{NodeId, ServiceName, Timestamp};
 
 pub use assignment::{all_assignments, assignments, assignments_of, hold_until, listens, trials};
 pub use census::{Census, census};
-pub use command::{Command, Proposal, accept, propose};
+pub use command::{Command, Proposal, accept, plan_of_repeat, propose};
 pub use confirm::confirm;
 pub use difference::difference;
 pub use directory::listings;

@@ -192,7 +192,8 @@ fn an_adoption_that_fails_or_is_ended_leaves_compose_serving_whenever_the_daemon
     assert_eq!(site.composed(), old);
     let kills = Kills::start(&site, std::iter::repeat(1));
     let failed = site.run("up --adopt --remove-orphans");
-    assert!(kills.end() > 8, "{failed}");
+    let kills = kills.end();
+    assert!((12..Kills::MOST).contains(&kills), "{kills} kills in {failed}");
     failed.exits(3).concludes("rolled back to Docker Compose: web.1 exited with code 7");
     failed.concludes("Compose's 3 containers run again");
     assert_as_before();
