@@ -87,12 +87,16 @@ impl Manager {
         command: &Command,
     ) -> Result<Option<Accepted>, ApiError> {
         let (stack, command) = (stack.clone(), command.clone());
-        let answer = move |control: &Control| {
-            let state = &control.stacks.get(&stack).filter(|tracked| !tracked.is_unsaved)?.state;
-            let earlier = command.accepted_as(state)?;
-            Some(Accepted { rollout: Some(earlier.id), plan: planner::plan_of_repeat(state, earlier) })
-        };
-        self.look(move |control| Ok(answer(control))).await
+        self.look(move |control| {
+            let Some(Tracked { state, is_unsaved, .. }) = control.stacks.get(&stack) else { return Ok(None) };
+            let Some(earlier) = command.accepted_as(state) else { return Ok(None) };
+            if *is_unsaved {
+                let message = "the store does not answer, so it is not known whether it has this command";
+                return Err(ApiError::new(ErrorKind::Unavailable, message));
+            }
+            Ok(Some(Accepted { rollout: Some(earlier.id), plan: planner::plan_of_repeat(state, earlier) }))
+        })
+        .await
     }
 
     async fn check_and_submit(
