@@ -98,6 +98,9 @@ pub struct ServiceRollout {
     /// It goes stop-first, as no node had room for an extra instance.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub is_cramped: bool,
+    /// When a canary began to wait for a slot outside its step. It is void once another canary has moved.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub blocked_since: Option<Timestamp>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]

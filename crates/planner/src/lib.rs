@@ -7,6 +7,7 @@
 
 mod adoption;
 mod assignment;
+mod blocked;
 mod breach;
 mod census;
 mod classify;

@@ -15,10 +15,10 @@ use crate::leg::Leg;
 use crate::place::is_stateful;
 use crate::pre_start::Gate;
 use crate::queue::Queue;
-use crate::take_up::{add_slots, restore, take_up, wait_or_fail};
+use crate::take_up::{add_slots, restore, take_up};
 use crate::trial::Members;
 use crate::upkeep::is_under_way;
-use crate::{Change, run_state, surplus, trial};
+use crate::{Change, blocked, run_state, surplus, trial};
 
 /// Marks the slots that will go, so that the choice holds. Returns the first phase.
 pub(crate) fn begin(journal: &mut Journal, leg: &Leg) -> Phase {
@@ -178,7 +178,7 @@ fn take_up_next(journal: &mut Journal, leg: &Leg, phase: Phase, began_at: Timest
                 journal.wait(&leg.name, Wait::Delay { until });
                 journal.is_delayed = true;
             } else if let Some(other) = left_down.filter(|_| is_too_many && in_progress == 0) {
-                wait_or_fail(journal, leg, slot, other, began_at);
+                blocked::wait_or_fail(journal, leg, slot, other, began_at);
             }
             return true;
         }

@@ -1,16 +1,14 @@
 //! Sets a slot on its way to a leg's target.
 
 use model::event::EventKind;
-use model::instance::{Instance, StopReason};
+use model::instance::StopReason;
 use model::node::PinState;
 use model::policy::Order;
 use model::rollout::RolloutKind;
 use model::slot::{Move, MoveKind, MoveState, Pin, PreStartDuty, Slot};
-use model::wait::Wait;
-use model::{NodeId, SlotName, Timestamp};
+use model::{NodeId, Timestamp};
 
 use crate::Heard;
-use crate::classify::fail_untouched;
 use crate::journal::Journal;
 use crate::leg::Leg;
 use crate::pre_start::Gate;
@@ -172,43 +170,6 @@ pub(crate) fn take_up(
         why,
     );
     journal.end_step();
-}
-
-/// For a canary that may not stop while `down` is down, for which its step has no room. Only that slot's own
-/// restart can free it, so it waits no longer than an instance may take to get ready.
-pub(crate) fn wait_or_fail(
-    journal: &mut Journal,
-    leg: &Leg,
-    slot: Slot,
-    down: SlotName,
-    began_at: Timestamp,
-) {
-    let (state, heard, deadline) = (&*journal.state, journal.heard, leg.spec.ready_deadline);
-    let awaited = state.slots.get(&down);
-    if let Some(wait) = awaited.filter(|it| heard.is_at_first_hooks(it)).and_then(|it| heard.hook_wait(it)) {
-        return journal.wait(&leg.name, wait);
-    }
-    // Nobody restarts a slot while its node's daemon is away.
-    let earliest = began_at.max(heard.resumed_at(state)).max(heard.probing_since);
-    let from = earliest.max(awaited.and_then(|awaited| down_since(heard, awaited)).unwrap_or_default());
-    if !journal.has_passed(from, deadline) {
-        return journal.wait(&leg.name, Wait::Ready { slot: down, until: from + deadline });
-    }
-    let cause = format!("could not be replaced within {deadline}: it may not stop while {down} is down");
-    fail_untouched(journal, leg, slot, MoveKind::Canary, cause);
-}
-
-/// When the slot last stopped serving, or began to start for the first time. A restart that never got ready
-/// does not move it, so a crash loop cannot put a deadline off. `None` once the node has forgotten.
-fn down_since(heard: &Heard, slot: &Slot) -> Option<Timestamp> {
-    let pin = slot.current?;
-    let since = |instance: &Instance| match (instance.ready_at, &instance.end) {
-        (Some(_), Some(end)) => Some(end.at),
-        (Some(_), None) => instance.unhealthy_at,
-        (None, None) if instance.attempt == 1 => Some(heard.free_since(slot, instance.created_at)),
-        (None, _) => Some(instance.created_at).filter(|_| instance.attempt == 1),
-    };
-    heard.report(slot)?.instances.iter().filter(|instance| instance.pin == pin.id).filter_map(since).max()
 }
 
 /// Fills the vacancies, all at once unless `pre_start` is owed. Returns whether any had to wait.

@@ -139,11 +139,11 @@ fn a_stop_first_canary_that_must_change_nodes_waits_only_so_long_for_a_slot_that
 }
 
 #[test]
-fn a_slot_that_goes_down_late_in_a_rollout_has_its_whole_deadline_before_it_fails_a_canary() {
-    for (outage, code) in [(30, 5), (3600, 3)] {
+fn a_slot_that_crash_loops_late_in_a_rollout_has_its_whole_deadline_before_it_fails_a_canary() {
+    for (outage, code) in [(30, 5), (100, 3)] {
         let two = Step { slots: Some(Amount::Count(2)), ..super::HOLD };
         let web = server("web", 4).stop_first().steps(&[two]);
-        let web = web.launch(|launch| launch.restart.delay = Some(Millis::seconds(outage)));
+        let web = web.launch(|launch| launch.restart.delay = Some(Millis::seconds(1)));
         let mut cluster = deployed(4, &[&web]);
         let next = web.release("v2", GOOD);
         assert_eq!(cluster.up(&[&next]), 5);
@@ -155,7 +155,11 @@ fn a_slot_that_goes_down_late_in_a_rollout_has_its_whole_deadline_before_it_fail
         cluster.begin(&[&moved]).unwrap();
         // Shortly before the second canary's turn.
         cluster.run_for(110_000);
-        cluster.inject(Fault::Exit(SlotName { service: web.name.clone(), number: SlotNumber(3) }));
+        // Each restart ends before it is ready.
+        for _ in 0..outage * 20 {
+            cluster.inject(Fault::Exit(SlotName { service: web.name.clone(), number: SlotNumber(3) }));
+            cluster.run_for(50);
+        }
         assert_eq!(cluster.wait(), code, "{}", cluster.summary());
         assert_eq!(cluster.summary().contains("it may not stop while web.3 is down"), code == 3);
     }
