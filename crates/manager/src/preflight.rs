@@ -75,7 +75,7 @@ impl Manager {
         }
         match self.check_and_submit(stack.clone(), command.clone(), seen).await {
             // Its first try may have been under way still.
-            Err(error) => self.earlier_answer(&stack, &command).await.ok().flatten().ok_or(error),
+            Err(error) => self.earlier_answer(&stack, &command).await?.ok_or(error),
             accepted => accepted,
         }
     }
