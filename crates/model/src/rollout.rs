@@ -8,7 +8,8 @@ use serde::{Deserialize, Serialize};
 use crate::slot_ranges::SlotRanges;
 use crate::stack::Target;
 use crate::{
-    InstanceId, Millis, NodeId, RevisionNumber, RolloutId, ServiceName, SlotName, SlotNumber, Timestamp,
+    Generation, InstanceId, Millis, NodeId, RevisionNumber, RolloutId, ServiceName, SlotName, SlotNumber,
+    Timestamp,
 };
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -98,9 +99,18 @@ pub struct ServiceRollout {
     /// It goes stop-first, as no node had room for an extra instance.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub is_cramped: bool,
-    /// When a canary began to wait for a slot outside its step. It is void once another canary has moved.
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub blocked_since: Option<Timestamp>,
+    pub block: Option<Block>,
+}
+
+/// A stop-first canary's wait for a slot outside its step. It is void once another canary has moved.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Block {
+    /// The slot that is down, and its pin.
+    pub slot: SlotNumber,
+    pub pin: Option<Generation>,
+    /// No report can tell this, as a node forgets old instances.
+    pub since: Timestamp,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]

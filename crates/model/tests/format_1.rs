@@ -1,4 +1,4 @@
-//! Every variant of the stored enums. The fixtures of the stores show only one or two of each.
+//! What the fixtures of the stores do not show: every variant of the stored enums, and rare fields.
 #![cfg(test)]
 
 #[path = "../../../tests/formats/frozen.rs"]
@@ -25,4 +25,9 @@ fn every_stored_variant_keeps_its_name_and_fields() {
         spec::{Completion, Condition}, trial::{CheckResult, Split}, webhook::{WebhookEvent}
     }
     assert!(variants.is_empty(), "{variants:?}");
+}
+
+#[test]
+fn a_blocked_canary_keeps_its_wait() {
+    frozen::assert_reads_as::<rollout::ServiceRollout>(&frozen::json("block.json"));
 }

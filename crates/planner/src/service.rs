@@ -49,6 +49,7 @@ pub(crate) fn roll(journal: &mut Journal, leg: &Leg, phase: Phase, began_at: Tim
     let steps = journal.step_count();
     let mut pending = take_up_next(journal, leg, phase, began_at);
     if phase == Phase::Canary {
+        blocked::forget_if_lifted(journal, leg);
         if journal.step_count() == steps {
             surplus::give_way(journal, leg, phase);
         }

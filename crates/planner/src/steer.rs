@@ -68,7 +68,7 @@ fn resume(journal: &mut Journal, mut rollout: Rollout) {
     let (id, is_forward) = (rollout.id, rollout.direction == Direction::Forward);
     for service in &mut rollout.services {
         service.began_at = service.began_at.map(|began| if rollout.held { began + pause } else { now });
-        service.blocked_since = None;
+        service.block = None;
         let is_released = |slot: &Slot| slot.last_move.as_ref().is_some_and(|own| own.rollout == NO_ROLLOUT);
         if !rollout.held && journal.state.occupied(&service.name).any(is_released) {
             service.breach = None;

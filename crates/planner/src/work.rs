@@ -97,7 +97,7 @@ pub(crate) fn arrange(
             phase: if work.is_some_and(Work::is_empty) { Phase::Rolled } else { Phase::Waiting },
             began_at: None,
             breach: None,
-            blocked_since: None,
+            block: None,
             is_cramped: work.is_some_and(|work| work.leg.is_cramped),
             name,
         })

@@ -1,5 +1,6 @@
 //! One behaviour each, on the real planner and resolver. The world checks its own rules meanwhile.
 
+mod blocked;
 mod breaks;
 mod commands;
 mod containers;

@@ -1,4 +1,3 @@
-use model::canary::{Amount, Step};
 use model::placement::Constraint;
 use model::{SlotName, SlotNumber};
 
@@ -114,53 +113,5 @@ fn a_stop_first_slot_that_gets_its_node_late_serves_on_while_too_many_others_are
         if code != 0 {
             assert_says(&cluster.summary(), "it may not stop while web.2 is down");
         }
-    }
-}
-
-#[test]
-fn a_stop_first_canary_that_must_change_nodes_waits_only_so_long_for_a_slot_that_is_down() {
-    for (outage, code) in [(10, 5), (3600, 3)] {
-        let web = server("web", 3).stop_first().steps(&[super::HOLD]);
-        let web = web.launch(|launch| launch.restart.delay = Some(Millis::seconds(outage)));
-        let mut cluster = deployed(3, &[&web]);
-        let next = web.release("v2", GOOD);
-        assert_eq!(cluster.up(&[&next]), 5);
-        cluster.inject(Fault::Exit(SlotName { service: web.name.clone(), number: SlotNumber(2) }));
-        cluster.run_for(1000);
-        let rule = Constraint { key: "node.name".to_owned(), equal: false, value: "n1".to_owned() };
-        assert_eq!(
-            cluster.up(&[&next.with(|spec| spec.placement.constraints.push(rule))]),
-            code,
-            "{}",
-            cluster.summary()
-        );
-        assert_eq!(cluster.summary().contains("it may not stop while web.2 is down"), code == 3);
-    }
-}
-
-#[test]
-fn a_slot_that_crash_loops_late_in_a_rollout_has_its_whole_deadline_before_it_fails_a_canary() {
-    for (outage, code) in [(30, 5), (100, 3)] {
-        let two = Step { slots: Some(Amount::Count(2)), ..super::HOLD };
-        let web = server("web", 4).stop_first().steps(&[two]);
-        let web = web.launch(|launch| launch.restart.delay = Some(Millis::seconds(1)));
-        let mut cluster = deployed(4, &[&web]);
-        let next = web.release("v2", GOOD);
-        assert_eq!(cluster.up(&[&next]), 5);
-        let moved = next.with(|spec| {
-            let rule = |node: &str| Constraint { key: "node.name".into(), equal: false, value: node.into() };
-            spec.placement.constraints = vec![rule("n1"), rule("n2")];
-            (spec.ready_deadline, spec.update.delay) = (Millis::seconds(60), Millis::seconds(120));
-        });
-        cluster.begin(&[&moved]).unwrap();
-        // Shortly before the second canary's turn.
-        cluster.run_for(110_000);
-        // Each restart ends before it is ready.
-        for _ in 0..outage * 20 {
-            cluster.inject(Fault::Exit(SlotName { service: web.name.clone(), number: SlotNumber(3) }));
-            cluster.run_for(50);
-        }
-        assert_eq!(cluster.wait(), code, "{}", cluster.summary());
-        assert_eq!(cluster.summary().contains("it may not stop while web.3 is down"), code == 3);
     }
 }
