@@ -176,6 +176,10 @@ impl Rollout {
         self.state.is_moving() || !self.awaits.is_empty()
     }
 
+    pub fn service(&self, name: &ServiceName) -> Option<&ServiceRollout> {
+        self.services.iter().find(|service| service.name == *name)
+    }
+
     pub fn selects(&self, slot: SlotNumber) -> bool {
         self.slots.as_ref().is_none_or(|slots| slots.contains(slot))
     }

@@ -50,7 +50,7 @@ pub(crate) fn forget_if_lifted(journal: &mut Journal, leg: &Leg) {
 }
 
 fn stored(journal: &Journal, leg: &Leg) -> Option<Block> {
-    journal.state.unfinished_rollout()?.services.iter().find(|service| service.name == leg.name)?.block
+    journal.state.unfinished_rollout()?.service(&leg.name)?.block
 }
 
 fn store(journal: &mut Journal, leg: &Leg, block: Option<Block>) {

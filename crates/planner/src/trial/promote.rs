@@ -97,7 +97,7 @@ fn attempt<'a>(
 ) -> Result<(Leg, &'a TrialRecord, Course), Refusal> {
     let record = super::of(state, rollout, name).filter(|record| record.standing != Standing::Dropped);
     let record = record.ok_or(Refusal::NoStep)?;
-    let service = rollout.services.iter().find(|service| service.name == *name);
+    let service = rollout.service(name);
     let leg = service.and_then(|service| Leg::of(state, rollout, service)).ok_or(Refusal::NoStep)?;
     let mut case = Case::new(state, heard, &leg, record).ok_or(Refusal::NoStep)?;
     if record.standing != Standing::Open || !members::are_up(state, heard, &leg) {

@@ -135,7 +135,7 @@ fn revision_to_add(state: &StackState, name: &ServiceName) -> Option<RevisionNum
     let target = Some(state.stack.targets.get(name)?.revision).filter(is_global)?;
     let origin = state.stack.origins.get(name).map(|origin| origin.revision);
     let latest = state.latest_rollout()?;
-    let phase = latest.services.iter().find(|service| service.name == *name).map(|service| service.phase);
+    let phase = latest.service(name).map(|service| service.phase);
     match phase {
         Some(Phase::Rolled) if !latest.state.is_final() && latest.kind.changes_revision() => Some(target),
         // The rollout adds them itself.

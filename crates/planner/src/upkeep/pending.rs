@@ -61,9 +61,7 @@ pub(crate) fn awaited<'a>(
     if slot.stopped || !heard.is_available(slot) || !goes_stop_first(state, slot, pin, node) {
         return None;
     }
-    let leg = state.unfinished_rollout().and_then(|rollout| {
-        Leg::of(state, rollout, rollout.services.iter().find(|service| service.name == *name)?)
-    });
+    let leg = state.unfinished_rollout().and_then(|rollout| Leg::of(state, rollout, rollout.service(name)?));
     let policy = leg.as_ref().map_or(&state.service(pin.revision, name)?.update, |leg| &leg.policy);
     let last = policy.parallelism.checked_sub(1)?;
     let is_down = |other: &Slot| match &leg {

@@ -3,8 +3,7 @@
 use model::canary::{Amount, Step};
 use model::hook::HookName;
 use model::placement::Constraint;
-use model::{SlotName, SlotNumber};
-use rollwright_simulator::{Script, name};
+use rollwright_simulator::Script;
 
 use super::HOLD;
 use super::nodes::*;
@@ -13,10 +12,6 @@ const SLOW: Behaviour = Behaviour { startup: Millis::seconds(20), ..GOOD };
 
 fn not_on(node: &str) -> Constraint {
     Constraint { key: "node.name".into(), equal: false, value: node.into() }
-}
-
-fn exit_of(number: u32) -> Fault {
-    Fault::Exit(SlotName { service: name("web"), number: SlotNumber(number) })
 }
 
 fn restarting_after(seconds: u64, replicas: u32) -> Service {

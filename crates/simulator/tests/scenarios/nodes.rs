@@ -1,5 +1,8 @@
 //! What the scenarios on several nodes share.
 
+use model::{SlotName, SlotNumber};
+use rollwright_simulator::name;
+
 pub use model::cluster::Availability;
 pub use model::policy::Order;
 pub use rollwright_simulator::cluster::{Cluster, Fault, NODE_TIMEOUT};
@@ -25,4 +28,9 @@ pub fn capped(service: &Service, most: u32) -> Service {
 
 pub fn start_first(service: &Service) -> Service {
     service.with(|spec| spec.update.order = Some(Order::StartFirst))
+}
+
+/// Of a slot of `web`.
+pub fn exit_of(number: u32) -> Fault {
+    Fault::Exit(SlotName { service: name("web"), number: SlotNumber(number) })
 }

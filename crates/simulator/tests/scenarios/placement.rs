@@ -1,5 +1,4 @@
 use model::placement::Constraint;
-use model::{SlotName, SlotNumber};
 
 use super::nodes::*;
 
@@ -86,7 +85,7 @@ fn under_a_lower_cap_the_slots_that_are_over_it_are_the_surplus_even_if_others_a
     let web = server("web", 4).launch(|launch| launch.restart.delay = Some(Millis::seconds(60)));
     let mut cluster = deployed(2, &[&web]);
     for number in [2, 4] {
-        cluster.inject(Fault::Exit(SlotName { service: web.name.clone(), number: SlotNumber(number) }));
+        cluster.inject(exit_of(number));
     }
     assert_eq!(cluster.up(&[&capped(&web, 1).replicas(2).release("v2", GOOD)]), 0, "{}", cluster.summary());
 }
@@ -105,7 +104,7 @@ fn a_stop_first_slot_that_gets_its_node_late_serves_on_while_too_many_others_are
         let rule = Constraint { key: "node.name".to_owned(), equal: true, value: "n3".to_owned() };
         let next = web.release("v2", GOOD).with(|spec| spec.placement.constraints.push(rule));
         cluster.begin(&[&next]).unwrap();
-        cluster.inject(Fault::Exit(SlotName { service: web.name.clone(), number: SlotNumber(2) }));
+        cluster.inject(exit_of(2));
         cluster.run_for(1_000);
         cluster.set_availability(3, Availability::Active, false);
         assert_eq!(cluster.wait(), code, "{}", cluster.summary());
